@@ -1,0 +1,58 @@
+"""Labelled images, one row for each labelled object."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Landmark labels and the images that they belong to.
+
+    Attributes
+    ----------
+    images : list of n paths, arrays or Pillow images
+        An image with several objects is listed once for each.
+    points : (n, landmarks, 2) float32
+        Zero-based (x, y); NaN where a point is unlabelled.
+    boxes : (n, 4) float32, or None
+        x0, y0, x1, y1; a row of NaN where an object has no box.
+    name : str
+        Recorded in the models that are trained on it.
+    origins : list of n str, or None
+        Where each row was read, such as "labels.csv:12", for error messages.
+    """
+
+    images: list[Any]
+    points: np.ndarray
+    boxes: np.ndarray | None = None
+    name: str = ""
+    origins: list[str] | None = None
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __getitem__(self, rows: Any) -> "Dataset":
+        """Select rows by a slice, a mask or indices."""
+        chosen = np.atleast_1d(np.arange(len(self))[rows])
+        return Dataset(
+            [self.images[row] for row in chosen],
+            self.points[chosen],
+            None if self.boxes is None else self.boxes[chosen],
+            self.name,
+            None if self.origins is None else [self.origins[row] for row in chosen],
+        )
+
+    def origin(self, row: int) -> str:
+        """Name a row for an error message."""
+        return f"row {row}" if self.origins is None else self.origins[row]
+
+    def split(self, fraction: float, seed: int = 0) -> tuple["Dataset", "Dataset"]:
+        """Return the rest and a random `fraction` of the images. No image is in both."""
+        keys = [str(image) if isinstance(image, str | Path) else id(image) for image in self.images]
+        numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
+        ranks = np.random.default_rng(seed).permutation(len(numbers))
+        held = ranks[[numbers[key] for key in keys]] < round(fraction * len(numbers))
+        return self[~held], self[held]

@@ -1,0 +1,33 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=25,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def data_dir():
+    """The folder of real data sets; tests that use it are skipped without it."""
+    if "FASTLM_DATA" not in os.environ:
+        pytest.skip("FASTLM_DATA is not set")
+    return Path(os.environ["FASTLM_DATA"])
+
+
+@pytest.fixture(scope="session")
+def astronaut():
+    """A 512x512 RGB photo with one face."""
+    from skimage.data import astronaut
+
+    photo = astronaut()
+    photo.flags.writeable = False
+    return photo
