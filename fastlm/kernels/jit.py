@@ -3,7 +3,7 @@
 - `@inner`: called from other kernels only. It cannot allocate, so it counts no references.
 - `@kernel`: callable from Python, serial, and free of the GIL.
 - `@parallel`: a kernel `work(start, stop, *args)` that writes only the rows of its own items.
-  Call it as `work(n_items, *args)`.
+  Call it as `work(n_items, *args)`, with arrays and scalars only.
 
 All use fast math, which assumes finite numbers: validate before calling.
 """

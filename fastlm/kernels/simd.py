@@ -43,7 +43,9 @@ def _broadcast(context: Any, builder: Any, value: Any, given: Any, vector: Vecto
         return value
     empty = ir.Constant(context.get_value_type(vector), ir.Undefined)
     scalar = context.cast(builder, value, given, vector.dtype)
-    return _shuffle(builder, builder.insert_element(empty, scalar, _I32(0)), empty, [0] * vector.lanes)
+    return _shuffle(
+        builder, builder.insert_element(empty, scalar, _I32(0)), empty, [0] * vector.lanes
+    )
 
 
 def _call(builder: Any, name: str, vector: Vector, result: Any, *args: Any) -> Any:
@@ -194,7 +196,9 @@ def pair_dot(_: Any, first: Any, second: Any) -> Any:
     def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
         wide = ir.VectorType(_I32, first.lanes)
         products = builder.mul(builder.sext(args[0], wide), builder.sext(args[1], wide))
-        even, odd = (_shuffle(builder, products, products, range(i, first.lanes, 2)) for i in (0, 1))
+        even, odd = (
+            _shuffle(builder, products, products, range(i, first.lanes, 2)) for i in (0, 1)
+        )
         return builder.add(even, odd)
 
     return Vector(types.int32, first.lanes // 2)(first, second), emit
