@@ -12,6 +12,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 _I32 = ir.IntType(32)
@@ -187,6 +188,42 @@ def total(_: Any, vector: Any) -> Any:
         return _call(builder, "vector.reduce.add", vector, element, args[0])
 
     return vector.dtype(vector), emit
+
+
+@_operation
+def absolute(_: Any, vector: Any) -> Any:
+    """Drop the signs of a float vector."""
+    return vector(vector), lambda context, builder, sig, args: _call(
+        builder, "fabs", vector, args[0].type, args[0]
+    )
+
+
+@_operation
+def largest(_: Any, vector: Any) -> Any:
+    """Return the greatest lane of a float vector."""
+    return vector.dtype(vector), lambda context, builder, sig, args: _call(
+        builder, "vector.reduce.fmax", vector, args[0].type.element, args[0]
+    )
+
+
+@_operation
+def where_less(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
+    """Lane-wise `then if left < right else otherwise`, for float vectors `left` and `right`."""
+    return then(left, left, then, then), lambda context, builder, sig, args: builder.select(
+        builder.fcmp_ordered("<", args[0], args[1]), args[2], args[3]
+    )
+
+
+@_operation
+def wide_lanes(_: Any, array: Any) -> Any:
+    """Return, as a constant, a number of lanes at which seven vectors fill most of the registers.
+
+    The answer divides 64 for float32 and float64 arrays.
+    """
+    features = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+    bits = 4 * 512 if "+avx512f" in features else 512  # two AVX registers, or four of NEON
+    lanes = bits // array.dtype.bitwidth
+    return types.literal(lanes)(array), lambda *_: cgutils.intp_t(lanes)
 
 
 @_operation
