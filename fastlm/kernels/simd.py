@@ -6,7 +6,7 @@ Loads and stores take a flat index into a C-contiguous array, and obey `NUMBA_BO
 """
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from llvmlite import ir
