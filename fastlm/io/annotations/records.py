@@ -1,0 +1,166 @@
+"""What all annotation formats share: limits, text, numbers, image names and the final checks."""
+
+import math
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from fastlm.boxes import MAX_COORDINATE, as_boxes
+from fastlm.dataset import Dataset
+from fastlm.markup import MAX_POINTS
+
+MAX_FILE_BYTES = 500_000_000
+MAX_TOTAL_POINTS = 100_000_000
+
+_UNLABELLED = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none"})
+
+
+class Record(NamedTuple):
+    """One labelled object: (landmarks, 2) points, and a box unless it is None or all NaN."""
+
+    origin: str
+    image: Path
+    points: np.ndarray
+    box: Sequence[float] | np.ndarray | None = None
+
+
+def read_bytes(path: Path) -> bytes:
+    """Read an annotation file that is within the size limit."""
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise ValueError(f"{path} is past the limit of {MAX_FILE_BYTES // 10**6} MB")
+    return path.read_bytes()
+
+
+def read_text(path: Path) -> str:
+    """Read an annotation file as UTF-8."""
+    try:
+        return read_bytes(path).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ValueError(f"{path}:{line}: the text is not UTF-8; save the file as UTF-8") from None
+
+
+def parse_numbers(cells: Sequence[str], origin: str) -> np.ndarray:
+    """Read numbers, with NaN for a cell that is empty or says NA."""
+    try:
+        return np.array(cells, np.float64)
+    except ValueError:
+        return np.array([_parse_number(cell.strip(), origin) for cell in cells])
+
+
+def _parse_number(cell: str, origin: str) -> float:
+    try:
+        return math.nan if cell.lower() in _UNLABELLED else float(cell)
+    except ValueError:
+        raise ValueError(f"{origin}: {cell[:40]!r} is not a number such as 1234.5") from None
+
+
+def parse_point(line: str, origin: str) -> np.ndarray:
+    """Read a line that holds x and y."""
+    cells = line.replace(";", " ").replace(", ", " ").split()
+    # Between two separate cells a comma is a decimal mark; otherwise it separates them.
+    cells = [cell.replace(",", ".") for cell in cells] if len(cells) == 2 else line.split(",")
+    if len(cells) != 2:
+        raise ValueError(f"{origin}: expected x and y, found {line[:40]!r}")
+    return parse_numbers(cells, origin)
+
+
+def format_numbers(values: np.ndarray, missing: str) -> list[str]:
+    """Spell numbers with the fewest digits that give the same float32."""
+    words = np.asarray(values, np.float32).ravel().astype(str).tolist()
+    return [missing if word == "nan" else word.removesuffix(".0") for word in words]
+
+
+def image_path(name: str, folder: Path) -> Path:
+    """Locate an image that a file in `folder` names, perhaps with Windows separators."""
+    return folder / name.strip().replace("\\", "/")
+
+
+def image_name(image: str | os.PathLike[str], folder: str | os.PathLike[str]) -> str:
+    """Name an image as an annotation file in `folder` should."""
+    # ".." leads to a linked folder's real parent, so links are followed on both sides.
+    real = Path(image).parent.resolve() / Path(image).name
+    try:
+        return Path(os.path.relpath(real, Path(folder).resolve())).as_posix()
+    except ValueError:  # Another Windows drive.
+        return real.as_posix()
+
+
+def check_image(image: Path, origin: str) -> None:
+    """Refuse a row whose image is missing."""
+    if not os.path.isfile(image):
+        raise FileNotFoundError(f"{origin}: the image {str(image)!r} does not exist")
+
+
+def check_size(n_objects: int, n_points: int, origin: str) -> None:
+    """Refuse more landmarks than the limits allow."""
+    if n_points > MAX_POINTS:
+        raise ValueError(f"{origin}: {n_points} landmarks are past the limit of {MAX_POINTS}")
+    if n_objects * n_points > MAX_TOTAL_POINTS:
+        raise ValueError(f"{origin}: past the limit of {MAX_TOTAL_POINTS:,} points in a data set")
+
+
+def checked_box(box: Sequence[float] | np.ndarray | None, origin: str) -> np.ndarray:
+    """Return a valid (4,) box, or NaN for no box."""
+    if box is None or all(map(math.isnan, box)):
+        return np.full(4, np.nan, np.float32)
+    try:
+        return as_boxes(np.asarray(box))[0]
+    except ValueError as error:
+        fault = str(error).removeprefix("box 0").partition(", or use")[0]
+        raise ValueError(f"{origin}: the box{fault}") from None
+
+
+def collect(records: Iterable[Record], source: Path) -> Dataset:
+    """Check records and join them. Objects with no labelled point are left out."""
+    images, boxes, origins = [], [], []
+    shapes: list[np.ndarray] = []
+    for origin, image, points, box in records:
+        unlabelled = np.isnan(points)
+        if unlabelled.all():
+            continue
+        check_size(len(shapes) + 1, len(points), origin)
+        if shapes and len(points) != len(shapes[0]):
+            raise ValueError(
+                f"{origin}: {len(points)} landmarks, but {origins[0]} has {len(shapes[0])}"
+            )
+        if (halves := unlabelled[:, 0] != unlabelled[:, 1]).any():
+            raise ValueError(f"{origin}: landmark {halves.argmax()} has only one of x and y")
+        if (np.abs(points) > MAX_COORDINATE).any():
+            raise ValueError(f"{origin}: a landmark lies beyond {MAX_COORDINATE:,.0f} pixels")
+        check_image(image, origin)
+        images.append(image)
+        shapes.append(points.astype(np.float32))
+        boxes.append(checked_box(box, origin))
+        origins.append(origin)
+    if not shapes:
+        raise ValueError(f"{source} holds no landmarks")
+    stacked = np.stack(boxes)
+    name = "/".join(Path(os.path.abspath(source)).parts[-2:])
+    return Dataset(
+        images, np.stack(shapes), None if np.isnan(stacked).all() else stacked, name, origins
+    )
+
+
+def records_of(dataset: Dataset) -> list[Record]:
+    """Split a data set into the records to write. A missing box is None."""
+    records = []
+    for row, image in enumerate(dataset.images):
+        origin = dataset.origin(row)
+        if not isinstance(image, str | os.PathLike):
+            raise ValueError(f"{origin}: the image is not a file; save it and list its path")
+        box = checked_box(None if dataset.boxes is None else dataset.boxes[row], origin)
+        points = np.asarray(dataset.points[row], np.float32)
+        records.append(Record(origin, Path(image), points, None if np.isnan(box[0]) else box))
+    return records
+
+
+def by_image(records: Iterable[Record]) -> dict[Path, list[Record]]:
+    """Group records by their image, in the order of first mention."""
+    groups: dict[Path, list[Record]] = {}
+    for record in records:
+        groups.setdefault(record.image, []).append(record)
+    return groups

@@ -1,0 +1,161 @@
+"""Reading images, and the gate that they pass before any kernel sees them."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from PIL import ExifTags, Image, ImageOps
+
+MAX_PIXELS = 150_000_000
+
+_FORMATS = {
+    "JPEG": ".jpg .jpeg .jpe .jfif",
+    "PNG": ".png",
+    "BMP": ".bmp",
+    "GIF": ".gif",
+    "PPM": ".pbm .pgm .ppm .pnm",
+    "TIFF": ".tif .tiff",
+    "WEBP": ".webp",
+    "JPEG2000": ".jp2",
+    "AVIF": ".avif",
+}
+IMAGE_SUFFIXES = frozenset(" ".join(_FORMATS.values()).split())  # In lower case.
+
+_TOO_LARGE = f"is past the limit of {MAX_PIXELS:,} pixels; scale it down"
+
+
+def read_image(path: str | os.PathLike[str]) -> np.ndarray:
+    """Decode an image file, turned upright by its EXIF orientation.
+
+    Returns
+    -------
+    (h, w), (h, w, 3) RGB or (h, w, 4) RGBA array, read-only
+        uint8, or uint16, int32 or float32 for a grey file of that depth.
+    """
+    with _opened(path) as image:
+        narrowed = image.mode in ("RGB", "RGBA") and ";16" in str(getattr(image, "tile", ""))
+        ImageOps.exif_transpose(image, in_place=True)
+        pixels = _pixels(image)
+    # Pillow keeps only the high byte of 16-bit colour, which leaves little of 10 or 12 bits.
+    if narrowed and pixels[..., :3].max() < 16:
+        raise OSError(
+            f"{path} is 16-bit colour that uses at most 12 bits, which Pillow cannot read;"
+            " save it as 8-bit or grey, or pass it as an array"
+        )
+    return pixels
+
+
+def image_size(path: str | os.PathLike[str]) -> tuple[int, int]:
+    """Return the (width, height) of the upright image in a file."""
+    with _opened(path) as image:
+        # Pillow's TIFF reader gives the upright size itself.
+        turned = image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation)
+        return (image.height, image.width) if turned in (5, 6, 7, 8) else image.size
+
+
+@contextmanager
+def _opened(path: str | os.PathLike[str]) -> Iterator[Image.Image]:
+    with open(path, "rb") as file, _decoding(path), Image.open(file, formats=[*_FORMATS]) as image:
+        _check_size(image)
+        yield image
+
+
+def _check_size(image: Image.Image) -> None:
+    if image.width * image.height > MAX_PIXELS:
+        raise Image.DecompressionBombError
+
+
+@contextmanager
+def _decoding(name: object) -> Iterator[None]:
+    """Turn the many errors of Pillow's decoders into one line that names the image."""
+    try:
+        yield
+    except Image.DecompressionBombError:
+        raise ValueError(f"{name} {_TOO_LARGE}") from None
+    except Image.UnidentifiedImageError:
+        raise OSError(f"{name} is corrupt, or is not an image ({', '.join(_FORMATS)})") from None
+    except MemoryError:
+        raise
+    except Exception as error:
+        raise OSError(f"{name} cannot be decoded: {' '.join(str(error).split())}") from error
+
+
+def _pixels(image: Image.Image) -> np.ndarray:
+    if image.mode in ("1", "LA"):
+        image = image.convert("L")
+    elif image.mode not in ("L", "RGB", "RGBA", "I", "F") and not image.mode.startswith("I;16"):
+        image = image.convert("RGBA" if image.has_transparency_data else "RGB")
+    pixels = np.asarray(image)
+    return pixels.astype(pixels.dtype.newbyteorder("="), copy=False)
+
+
+def as_array(image: Any) -> np.ndarray:
+    """Validate an image. An array is neither copied nor scanned.
+
+    Parameters
+    ----------
+    image : path, Pillow image or array
+
+    Returns
+    -------
+    (h, w) or (h, w, 1 to 4) array of booleans, integers or floats
+        With any strides and byte order, and perhaps read-only.
+    """
+    if type(image) is not np.ndarray:
+        image = _converted(image)
+    shape = image.shape
+    if image.dtype.kind not in "uifb":
+        raise ValueError(f"an image must hold real numbers, not {image.dtype}")
+    if len(shape) != 2 and (len(shape) != 3 or shape[2] > 4):
+        advice = ""
+        if len(shape) == 3 and shape[0] <= 4:
+            advice = "; its channels come first, so pass image.transpose(1, 2, 0)"
+        raise ValueError(f"an image must have the shape (h, w) or (h, w, 1-4), not {shape}{advice}")
+    if not image.size:
+        raise ValueError(f"the image is empty: its shape is {shape}")
+    if shape[0] * shape[1] > MAX_PIXELS:
+        raise ValueError(f"an image of {shape[1]}x{shape[0]} {_TOO_LARGE}")
+    return image
+
+
+def _converted(image: Any) -> np.ndarray:
+    if isinstance(image, str | os.PathLike):
+        return read_image(image)
+    if isinstance(image, Image.Image):
+        with _decoding(getattr(image, "filename", "") or "the image"):
+            _check_size(image)
+            return _pixels(ImageOps.exif_transpose(image))
+    if image is None:
+        raise ValueError("the image is None, which cv2.imread returns for a file it cannot read")
+    if not hasattr(image, "__array__"):
+        kind = type(image).__name__
+        raise ValueError(f"an image must be an array, a Pillow image or a path, not {kind}")
+    return np.asarray(image)
+
+
+def as_rgb8(image: Any, channels: str = "rgb") -> np.ndarray:
+    """Convert any image to (h, w, 3) uint8 RGB, which may be a view of it. Alpha is dropped.
+
+    Other types than uint8 are scaled by the smallest usual range that holds them: 0-1, or
+    8, 10, 12, 14, 16 or more bits. `channels` is the order of an array's colours, "rgb" or "bgr".
+    """
+    if channels not in ("rgb", "bgr"):
+        raise ValueError(f"channels must be 'rgb' or 'bgr', not {channels!r}")
+    pixels = np.atleast_3d(as_array(image))
+    pixels = pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., :1]
+    if channels == "bgr" and not isinstance(image, str | os.PathLike | Image.Image):
+        pixels = pixels[..., ::-1]
+    if pixels.dtype != np.uint8:
+        with np.errstate(over="ignore"):
+            values = np.nan_to_num(pixels.astype(np.float32), copy=False, posinf=0, neginf=0)
+        peak = float(values.max())
+        # Resampling makes floats overshoot their range a little.
+        slack = 1.25 if pixels.dtype.kind == "f" else 1
+        ranges = (2**bits - 1 for bits in (1, 8, 10, 12, 14, 16))
+        white = next((top for top in ranges if peak <= top * slack), peak)
+        values.clip(0, white, out=values)
+        values *= 255 / white
+        pixels = np.rint(values, out=values).astype(np.uint8)
+    return pixels if pixels.shape[2] == 3 else pixels.repeat(3, 2)
