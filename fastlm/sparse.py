@@ -5,15 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.sparse import csr_array
+from scipy.sparse import csc_array, csr_array
 
-from fastlm.kernels.ksvd import subtract_codes, update_atoms
+from fastlm.kernels.ksvd import main_direction, subtract_codes, update_atoms
 from fastlm.kernels.omp import Prepared, code_signals, prepare
 
 __all__ = ["LearnedDictionary", "ksvd", "omp"]
 
 MAX_ATOMS = 16_384  # the Gram matrix then takes 2 GB in float64
 _CHUNK_ELEMENTS = 1 << 22  # bounds the converted signals and the uncompressed codes held at once
+_ATOMS_PER_SPLIT = 32  # in one iteration
+_OPTIMISM = 3  # a dropped atom costs less than estimated, since all the others stand in for it
+_SETTLING_ITERATIONS = 3  # the last ones split nothing
 
 
 class LearnedDictionary(NamedTuple):
@@ -92,6 +95,9 @@ def ksvd(
 ) -> LearnedDictionary:
     """Learn a dictionary in which the signals have sparse codes, by K-SVD [1]_.
 
+    Unused atoms are replaced by the worst coded signals, and nearly redundant atoms are moved to
+    where they explain more.
+
     Parameters
     ----------
     signals : (n_signals, dimension) array_like
@@ -126,18 +132,22 @@ def ksvd(
     dictionary = _first_atoms(signals, np.flatnonzero(energies), n_atoms, seed)
     residuals = np.empty_like(signals)
 
-    def recode() -> csr_array:
-        codes = _code(signals, prepare(dictionary), n_nonzero, 0.0)
+    def recode() -> tuple[csr_array, np.ndarray]:
+        prepared = prepare(dictionary)
+        codes = _code(signals, prepared, n_nonzero, 0.0)
         parts = codes.indptr, codes.indices, codes.data
         subtract_codes(len(signals), signals, dictionary, *parts, residuals, energies)
-        return codes
+        return codes, prepared.gram[:n_atoms, :n_atoms]
 
-    codes, errors = recode(), np.empty(n_iter)
+    codes, gram = recode()
+    errors = np.empty(n_iter)
     for iteration in range(n_iter):
         by_atom = codes.tocsc()
         update_atoms(dictionary, by_atom.indptr, by_atom.indices, by_atom.data, residuals)
         _replace_atoms(dictionary, np.flatnonzero(np.diff(by_atom.indptr) == 0), signals, energies)
-        codes = recode()
+        if iteration < n_iter - _SETTLING_ITERATIONS:
+            _split_atoms(dictionary, by_atom, gram, residuals, energies)
+        codes, gram = recode()
         errors[iteration] = np.sqrt(energies.sum() / signals.size)
     return LearnedDictionary(dictionary, codes, errors)
 
@@ -156,7 +166,8 @@ def _code(signals: np.ndarray, prepared: Prepared, n_nonzero: int, residual: flo
         atoms, values = np.empty((size, width), np.int32), np.empty((size, width), dtype)
         counts, energies = row_starts[first + 1 : first + 1 + size], np.empty(size)
         code_signals(size, chunk, *prepared, residual * residual, atoms, values, counts, energies)
-        _check_lengths(np.sqrt(energies), chunk, dtype, "signal", first)
+        # Nothing is divided by a signal's length, so none is too short.
+        _check_lengths(np.sqrt(energies + 1), chunk, dtype, "signal", first)
         if counts.min() < width:
             filled = np.arange(width) < counts[:, None]
             atoms, values = atoms[filled], values[filled]
@@ -184,6 +195,40 @@ def _replace_atoms(
     count = min(len(idle), np.count_nonzero(energies))
     if count:
         dictionary[idle[:count]] = _unit_rows(signals[np.argpartition(energies, -count)[-count:]])
+
+
+def _split_atoms(
+    dictionary: np.ndarray,
+    codes: csc_array,
+    gram: np.ndarray,
+    residuals: np.ndarray,
+    energies: np.ndarray,
+) -> None:
+    """Give up the least needed atoms to split those whose signals are worst explained.
+
+    Plain K-SVD gets stuck with one atom between two true ones, and a spare elsewhere.
+    `gram` is overwritten.
+    """
+    used = np.flatnonzero(np.diff(codes.indptr))
+    usage = np.add.reduceat(np.square(codes.data, dtype=np.float64), codes.indptr[used])
+    burden = np.add.reduceat(energies[codes.indices], codes.indptr[used])
+    np.fill_diagonal(np.abs(gram, out=gram), 0)
+    nearest = gram.argmax(axis=1)[used]
+    loss = usage * (1 - gram[used, nearest] ** 2)  # if its signals moved to the nearest atom
+    count = max(1, len(dictionary) // _ATOMS_PER_SPLIT)
+    touched: set[int] = set()
+    for spare, host in zip(np.argsort(loss)[:count], np.argsort(-burden), strict=False):
+        pair = [used[spare], used[host]]
+        users = codes.indices[codes.indptr[pair[1]] : codes.indptr[pair[1] + 1]]
+        worst = residuals[[users[energies[users].argmax()]]]
+        if spare == host or touched.intersection(pair) or not worst.any():
+            continue
+        axis = _unit_rows(worst)[0]
+        gain = main_direction(residuals, users, axis)
+        if gain * _OPTIMISM > max(loss[spare], 0):
+            offset = np.sqrt(gain / usage[host]) * axis
+            dictionary[pair] = _unit_rows(dictionary[pair[1]] + np.array([offset, -offset]))
+            touched.update([*pair, nearest[spare]])
 
 
 def _unit_rows(rows: np.ndarray) -> np.ndarray:

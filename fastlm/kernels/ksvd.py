@@ -6,6 +6,7 @@ from fastlm.kernels.jit import inner, kernel, parallel
 from fastlm.kernels.omp import energy
 from fastlm.kernels.simd import prefetch
 
+_POWER_STEPS = 3
 _AHEAD = 4  # users between a row's prefetch and its use
 
 
@@ -21,6 +22,16 @@ def _dot(first: np.ndarray, second: np.ndarray) -> float:
     for i in range(len(first)):
         result += first[i] * second[i]
     return result
+
+
+@inner
+def _normalise(row: np.ndarray) -> bool:
+    """Scale a row to unit length, and say whether that was possible."""
+    length = np.sqrt(energy(row))
+    if length > 0:
+        for i in range(len(row)):
+            row[i] /= length
+    return length > 0
 
 
 @parallel(grain=1024)
@@ -71,11 +82,8 @@ def update_atoms(
             for i in range(0, min(dimension, 256), 64 // new.itemsize):
                 prefetch(residuals, coming + i)
             _add(new, real(values[entry] / usage), residuals[users[entry]])
-        length = np.sqrt(energy(new))
-        if length == 0:
+        if not _normalise(new):
             continue
-        for i in range(dimension):
-            new[i] /= length
         overlap = _dot(old, new)
         for entry in range(first, end):
             residual, before = residuals[users[entry]], values[entry]
@@ -84,3 +92,23 @@ def update_atoms(
                 residual[i] += before * old[i] - after * new[i]
         for i in range(dimension):
             old[i] = new[i]
+
+
+@kernel
+def main_direction(residuals: np.ndarray, users: np.ndarray, direction: np.ndarray) -> float:
+    """Turn a unit vector toward the users' first principal axis; return the energy along it."""
+    pulled = np.empty_like(direction)
+    along = 0.0
+    for _ in range(_POWER_STEPS):
+        pulled[:] = 0
+        along = 0.0
+        for user in users:
+            weight = _dot(direction, residuals[user])
+            along += weight * weight
+            _add(pulled, weight, residuals[user])
+        if along == 0:
+            break
+        for i in range(len(direction)):
+            direction[i] = pulled[i] / along  # or its squared length could overflow
+        _normalise(direction)
+    return along

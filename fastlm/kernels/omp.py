@@ -25,6 +25,7 @@ from fastlm.kernels.simd import (
     wide_lanes,
 )
 
+UNLIMITED = float(np.finfo(np.float64).max)  # fast math has no infinity
 _LINE = 64  # bytes in a cache line
 _PADDING = 64  # atoms; a multiple of every `wide_lanes`
 _TILE = 6  # signals whose sums stay in registers
@@ -114,7 +115,7 @@ def _prepare(dictionary: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray
 
 @inner
 def _strongest(peaks: Any, starts: Any, like: np.ndarray) -> int:
-    """Return the first atom to reach the highest of each lane's peak, given each one's vector."""
+    """Return the first atom with the highest peak; `starts` says which vector each came from."""
     lanes = wide_lanes(like)
     negated = (starts + convert(ramp(lanes), like.dtype)) * -1
     never = splat(like.dtype.type(1 - len(like)), lanes)
@@ -199,10 +200,7 @@ def pursue(
     return count
 
 
-UNLIMITED = float(np.finfo(np.float64).max)
-
-
-@parallel(grain=4 * _BLOCK)
+@parallel(grain=2 * _BLOCK)
 def code_signals(
     start: int,
     stop: int,
