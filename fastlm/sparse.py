@@ -14,6 +14,7 @@ __all__ = ["LearnedDictionary", "ksvd", "omp"]
 
 MAX_ATOMS = 16_384  # the Gram matrix then takes 2 GB in float64
 _CHUNK_ELEMENTS = 1 << 22  # bounds the converted signals and the uncompressed codes held at once
+_RELAXATION = 1.9  # atoms that overshoot their best fit converge in about half the iterations
 _ATOMS_PER_SPLIT = 32  # in one iteration
 _OPTIMISM = 3  # a dropped atom costs less than estimated, since all the others stand in for it
 _SETTLING_ITERATIONS = 3  # the last ones split nothing
@@ -143,7 +144,8 @@ def ksvd(
     errors = np.empty(n_iter)
     for iteration in range(n_iter):
         by_atom = codes.tocsc()
-        update_atoms(dictionary, by_atom.indptr, by_atom.indices, by_atom.data, residuals)
+        parts = by_atom.indptr, by_atom.indices, by_atom.data
+        update_atoms(dictionary, *parts, residuals, _RELAXATION if iteration < n_iter - 1 else 1.0)
         _replace_atoms(dictionary, np.flatnonzero(np.diff(by_atom.indptr) == 0), signals, energies)
         if iteration < n_iter - _SETTLING_ITERATIONS:
             _split_atoms(dictionary, by_atom, gram, residuals, energies)
@@ -192,7 +194,7 @@ def _replace_atoms(
     dictionary: np.ndarray, idle: np.ndarray, signals: np.ndarray, energies: np.ndarray
 ) -> None:
     """Turn the idle atoms into the signals with the greatest residual energies."""
-    count = min(len(idle), np.count_nonzero(energies))
+    count = min(len(idle), int(np.count_nonzero(energies)))
     if count:
         dictionary[idle[:count]] = _unit_rows(signals[np.argpartition(energies, -count)[-count:]])
 

@@ -24,9 +24,19 @@ def test_atom_update_agrees_with_reference():
     codes = omp(signals, dictionary, 3).tocsc()
     expected, new_codes = naive.update_atoms(signals, dictionary, codes.toarray())
     residuals = signals - codes @ dictionary
-    update_atoms(dictionary, codes.indptr, codes.indices, codes.data, residuals)
+    update_atoms(dictionary, codes.indptr, codes.indices, codes.data, residuals, 1.0)
     assert_allclose(dictionary, expected, atol=1e-12)
     assert_allclose(residuals, signals - new_codes @ expected, atol=1e-12)
+
+
+@given(st.integers(0, 1000), st.floats(0.1, 1.99))
+def test_overshooting_atoms_still_lower_the_error(seed, relaxation):
+    signals, dictionary = naive.planted(seed, 10)
+    codes = omp(signals, dictionary, 2).tocsc()
+    residuals = signals - codes @ dictionary
+    before = np.linalg.norm(residuals)
+    update_atoms(dictionary, codes.indptr, codes.indices, codes.data, residuals, relaxation)
+    assert np.linalg.norm(residuals) < before
 
 
 def test_main_direction_agrees_with_svd():

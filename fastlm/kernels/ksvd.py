@@ -63,10 +63,12 @@ def update_atoms(
     users: np.ndarray,
     values: np.ndarray,
     residuals: np.ndarray,
+    relaxation: float,
 ) -> None:
     """Refit each unit atom in turn, with its weights, to the residuals of the signals that use it.
 
     The codes are CSC. One power iteration from the old atom stands for the rank-one SVD.
+    `relaxation` multiplies the atom's step: below 2, the error cannot rise.
     """
     real, dimension = dictionary.dtype.type, dictionary.shape[1]
     new = np.empty(dimension, dictionary.dtype)
@@ -75,13 +77,14 @@ def update_atoms(
         usage = energy(values[first:end])
         if usage == 0:
             continue
+        rate = relaxation / usage
         for i in range(dimension):
             new[i] = old[i]
         for entry in range(first, end):
             coming = np.intp(users[min(entry + _AHEAD, len(users) - 1)]) * dimension
             for i in range(0, min(dimension, 256), 64 // new.itemsize):
                 prefetch(residuals, coming + i)
-            _add(new, real(values[entry] / usage), residuals[users[entry]])
+            _add(new, real(values[entry] * rate), residuals[users[entry]])
         if not _normalise(new):
             continue
         overlap = _dot(old, new)
