@@ -17,12 +17,14 @@ from fastlm.sparse import ksvd, omp
 from tests.naive_sparse import planted, recovered
 
 SIZES = [(64, 256, 8), (136, 512, 6), (50, 200, 10), (81, 300, 5), (150, 600, 8), (2176, 256, 10)]
-ITERATIONS = [1, 2, 3, 4, 6, 8, 11, 15, 20, 30, 45]
+ITERATIONS = [1, 2, 3, 4, 6, 8, 11, 15, 20, 30, 45, 60]
 
 
 def spams_omp(signals, dictionary, n_nonzero):
     """SPAMS's pursuit, which is the order-recursive variant."""
-    return spams.omp(signals.T, np.asfortranarray(dictionary.T), L=n_nonzero, numThreads=1).T
+    # Without `eps`, some processes get empty float32 codes.
+    atoms = np.asfortranarray(dictionary.T)
+    return spams.omp(signals.T, atoms, L=n_nonzero, eps=0.0, numThreads=1).T
 
 
 def omp_row(size, dtype):
@@ -30,7 +32,7 @@ def omp_row(size, dtype):
     n_signals = 10_000 if dimension < 1000 else 3000
     signals, dictionary = random_problem(n_signals, dimension, n_atoms, dtype)
     product = np.empty((n_signals, n_atoms), dtype)
-    sizes = []  # in float32, SPAMS sometimes returns empty codes at once
+    sizes = []
     timings = time_in_turns(
         {
             "fastlm": lambda: omp(signals, dictionary, n_nonzero),
