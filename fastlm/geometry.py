@@ -69,3 +69,15 @@ def box_overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     shared = np.maximum(high - low, 0).prod(-1)
     areas = [(boxes[:, 2:] - boxes[:, :2]).prod(-1) for boxes in (first, second)]
     return shared / np.maximum(areas[0][:, None] + areas[1][None] - shared, 1e-12)
+
+
+def spread_landmarks(mean: np.ndarray, count: int | None) -> np.ndarray:
+    """Return the sorted indices of `count` well-spread points of a complex shape, or of all."""
+    if count is None or count >= len(mean):
+        return np.arange(len(mean), dtype=np.int64)
+    chosen, gaps = [], 1 / (1e-6 + abs(mean))
+    for _ in range(count):
+        chosen.append(gaps.argmax())
+        distances = abs(mean - mean[chosen[-1]])
+        gaps = np.minimum(gaps, distances) if len(chosen) > 1 else distances
+    return np.sort(np.array(chosen, np.int64))

@@ -44,7 +44,7 @@ class _KernelCache(FunctionCache):
 
     def _index_key(self, sig: Any, codegen: Any) -> str:
         digests = [_source_digest(path) for path in self._sources]
-        facts = (str(sig), codegen.magic_tuple(), config.BOUNDSCHECK, digests)
+        facts = (str(sig), codegen.magic_tuple(), config.BOUNDSCHECK, digests)  # type: ignore[attr-defined]
         key = hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
         stem = f"{self._impl.filename_base}.{key}"
         self._cache_file = IndexDataCacheFile(self._cache_path, stem, key)

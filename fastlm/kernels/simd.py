@@ -17,7 +17,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 _I32 = ir.IntType(32)
 _FAST = ("fast",)
-_operation = intrinsic(prefer_literal=True)
+_operation: Any = intrinsic(prefer_literal=True)
 
 
 class Vector(types.Type):

@@ -1,0 +1,1 @@
+"""Cascaded regression: the stages, the loop that runs them, and their training."""

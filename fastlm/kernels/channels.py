@@ -1,0 +1,142 @@
+"""Orientation channels of a canvas, and HoG descriptors read from them.
+
+A cell holds 8 signed gradient directions, pooled over about 4x4 canvas pixels. Cells lie 2 pixels
+apart, channels last; cell (i, j) is centred on canvas pixel (2i + 3.5, 2j + 3.5).
+"""
+
+from typing import Any
+
+import numpy as np
+
+from fastlm.kernels.jit import inner, kernel
+from fastlm.kernels.simd import (
+    convert,
+    load,
+    maximum,
+    minimum,
+    shuffler,
+    splat,
+    sqrt,
+    store,
+    total,
+    view,
+)
+from fastlm.kernels.warp import CANVAS_SIZE, CANVAS_STRIDE, LINE_SIZE, MAX_SIDE, PATCH_SIZE, warp
+
+CELL_STRIDE = CANVAS_STRIDE * 4
+CELLS_SIZE = CELL_STRIDE * (MAX_SIDE // 2 + 1)
+DESCRIPTOR_SIZE = 128  # 4x4 cells, 4 pixels apart
+REACH = 9.5  # a descriptor's centre keeps this many pixels from the canvas's first row and column
+UNIT = 512  # descriptors and activations are int16 multiples of 1 / UNIT
+FLAT = 4096.0  # added to a descriptor's sum, so that noise on a blank wall stays small
+
+_zip_words = shuffler([half * 16 + lane for lane in range(16) for half in (0, 1)])
+_zip_pairs = shuffler([h * 32 + 2 * lane + i for lane in range(16) for h in (0, 1) for i in (0, 1)])
+_even_cells, _odd_cells = (
+    shuffler([cell * 8 + channel for cell in range(first, 8, 2) for channel in range(8)])
+    for first in (0, 1)
+)
+_join_32_32, _join_64_64 = shuffler(range(64)), shuffler(range(128))
+
+
+@inner
+def _opposite_pair(upper: Any, lower: Any, upper_back: Any, lower_back: Any) -> Any:
+    """Pool a direction and its opposite over 2x2 pixels, into the two halves of a word."""
+    forth = view(maximum(upper, 0) + maximum(lower, 0), np.uint32)
+    back = view(maximum(upper_back, 0) + maximum(lower_back, 0), np.uint32)
+    return ((forth + (forth >> 16)) & 0xFFFF) | ((back + (back << 16)) & 0xFFFF0000)
+
+
+@inner
+def orient(canvas: np.ndarray, width: int, height: int, cells: np.ndarray) -> None:
+    """Fill the uint16 cells from a canvas.
+
+    A gradient is split between the axis and the diagonal that enclose it, as the sum of two
+    vectors along them, which takes neither an angle nor a root.
+    """
+    zero = splat(np.int16(0), 32)
+    n_rows = (height - 2) // 2
+    for row in range(n_rows):
+        for x in range(0, width - 2, 32):
+            at = (2 * row + 1) * CANVAS_STRIDE + x + 1
+            below = at + CANVAS_STRIDE
+            x0 = load(canvas, at + 1, 32) - load(canvas, at - 1, 32)
+            y0 = load(canvas, below, 32) - load(canvas, at - CANVAS_STRIDE, 32)
+            x1 = load(canvas, below + 1, 32) - load(canvas, below - 1, 32)
+            y1 = load(canvas, below + CANVAS_STRIDE, 32) - load(canvas, at, 32)
+            nx0, ny0, nx1, ny1 = zero - x0, zero - y0, zero - x1, zero - y1
+            ax0, ay0 = maximum(x0, nx0), maximum(y0, ny0)
+            ax1, ay1 = maximum(x1, nx1), maximum(y1, ny1)
+            across = _opposite_pair(x0 - ay0, x1 - ay1, nx0 - ay0, nx1 - ay1)
+            down = _opposite_pair(y0 - ax0, y1 - ax1, ny0 - ax0, ny1 - ax1)
+            falling = _opposite_pair(
+                minimum(x0, y0), minimum(x1, y1), minimum(nx0, ny0), minimum(nx1, ny1)
+            )
+            rising = _opposite_pair(
+                minimum(x0, ny0), minimum(x1, ny1), minimum(nx0, y0), minimum(nx1, y1)
+            )
+            words = _zip_pairs(_zip_words(across, down), _zip_words(falling, rising))
+            store(cells, row * CELL_STRIDE + 4 * x, view(words, np.uint16))
+    # Smooth by [1 2 1] both ways, in place: each column reads only itself and those to its right.
+    for x in range(0, (width - 6) * 4, 32):
+        previous = pair = view(zero, np.uint16)
+        for row in range(n_rows):
+            at = row * CELL_STRIDE + x
+            smooth = load(cells, at, 32) + (load(cells, at + 8, 32) << 1) + load(cells, at + 16, 32)
+            next_pair = previous + smooth
+            if row >= 2:
+                store(cells, at - 2 * CELL_STRIDE, pair + next_pair)
+            previous, pair = smooth, next_pair
+
+
+@inner
+def new_view(
+    source: np.ndarray, a: complex, b: complex, width: int, height: int, scratch: Any
+) -> None:
+    """Warp the source as `warp` does, and leave its cells in the last array of the scratch."""
+    line, patch, canvas, cells = scratch
+    warp(source, a, b, width, height, line, patch, canvas)
+    orient(canvas, width, height, cells)
+
+
+@inner
+def _mix(first: Any, second: Any, share: int) -> Any:
+    """Interpolate, with `share` from 0 to 65535 going to the second."""
+    a = convert(first, np.uint32) * convert(splat(np.uint16(65535 - share), 32), np.uint32)
+    b = convert(second, np.uint32) * convert(splat(np.uint16(share), 32), np.uint32)
+    return convert(a >> 16, np.uint16) + convert(b >> 16, np.uint16)
+
+
+@inner
+def _cell_row(cells: np.ndarray, at: int, right: int, down: int) -> Any:
+    first = _mix(load(cells, at, 32), load(cells, at + CELL_STRIDE, 32), down)
+    second = _mix(load(cells, at + 32, 32), load(cells, at + CELL_STRIDE + 32, 32), down)
+    return convert(_mix(_even_cells(first, second), _odd_cells(first, second), right), np.float32)
+
+
+@inner
+def describe(
+    cells: np.ndarray, width: int, height: int, point: complex, out: np.ndarray, out_at: int
+) -> None:
+    """Write the int16 descriptor at a canvas point: the root of the L1-normalised cells.
+
+    Its RMS is `UNIT`. A point too near the edge of the canvas is moved inward.
+    """
+    x = int(min(max((point.real - REACH) * 0.5, 0.0), width // 2 - 10.001) * 65536)
+    y = int(min(max((point.imag - REACH) * 0.5, 0.0), height // 2 - 10.001) * 65536)
+    at = (y >> 16) * CELL_STRIDE + (x >> 16) * 8
+    right, down = x & 0xFFFF, y & 0xFFFF
+    row0 = _cell_row(cells, at, right, down)
+    row1 = _cell_row(cells, at + 2 * CELL_STRIDE, right, down)
+    row2 = _cell_row(cells, at + 4 * CELL_STRIDE, right, down)
+    row3 = _cell_row(cells, at + 6 * CELL_STRIDE, right, down)
+    gain = DESCRIPTOR_SIZE * UNIT * UNIT / (total(row0 + row1 + row2 + row3) + FLAT)
+    values = _join_64_64(_join_32_32(row0, row1), _join_32_32(row2, row3))
+    store(out, out_at, convert(convert(sqrt(values * gain), np.int32), np.int16))
+
+
+@kernel
+def new_scratch() -> Any:
+    """Allocate what `new_view` needs. Only the part that a face touches is ever paged in."""
+    line, patch = np.empty(LINE_SIZE, np.uint16), np.empty(PATCH_SIZE, np.uint16)
+    return line, patch, np.empty(CANVAS_SIZE, np.int16), np.empty(CELLS_SIZE, np.uint16)

@@ -1,0 +1,205 @@
+"""Resample part of a photo onto a small grey canvas, at a cost set by the canvas.
+
+A photo reaches a kernel as a row of a source table (see `fastlm.sources`). The region under the
+canvas is first shrunk by a power of two, which stops aliasing, and then sampled bilinearly.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.extending import intrinsic
+
+from fastlm.kernels.jit import inner, parallel
+from fastlm.kernels.simd import (
+    convert,
+    gather_words,
+    load,
+    maximum,
+    minimum,
+    pair_dot,
+    prefetch,
+    ramp,
+    shuffler,
+    splat,
+    store,
+    view,
+)
+
+ADDRESS, HEIGHT, WIDTH, ROW_BYTES, PIXEL_BYTES, ORIGIN_X, ORIGIN_Y, STEP = range(8)
+MIN_WIDTH, MAX_WIDTH = 32, 1 << 15  # of a source
+MAX_SIDE = 256  # of a canvas
+MAX_SHRINK = 1.6  # bilinear sampling alone may shrink by this much
+LINE_SIZE = MAX_WIDTH + 160
+PATCH_SIZE = (int(MAX_SIDE * MAX_SHRINK * 1.42) + 40) ** 2
+CANVAS_STRIDE = MAX_SIDE + 32
+CANVAS_SIZE = CANVAS_STRIDE * (MAX_SIDE + 2)
+WHITE = 1020  # canvases keep two bits below the 8 of the photo
+
+_red3, _green3, _blue3 = (shuffler(range(first, 96, 3)) for first in range(3))
+_red4, _green4, _blue4 = (shuffler(range(first, 128, 4)) for first in range(3))
+_join_32_32 = shuffler(range(64))
+
+
+@intrinsic
+def _bytes_at(_: Any, address: Any, size: Any) -> Any:
+    """View memory as a uint8 array. Numba's `carray` would need reference counting."""
+    array_type = types.Array(types.uint8, 1, "C")
+
+    def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        array = context.make_array(array_type)(context, builder)
+        one = context.get_constant(types.intp, 1)
+        data = builder.inttoptr(args[0], array.data.type)
+        context.populate_array(array, data=data, shape=[args[1]], strides=[one], itemsize=one, meminfo=None)
+        return array._getvalue()
+
+    return array_type(address, size), emit
+
+
+@inner
+def _add_rows(pixels: np.ndarray, at: int, gap: int, n_rows: int) -> Any:
+    added = convert(load(pixels, at, 32), np.uint16)
+    for row in range(1, n_rows):
+        added += convert(load(pixels, at + row * gap, 32), np.uint16)
+    return added
+
+
+@inner
+def shrink(
+    source: np.ndarray,
+    level: int,
+    left: int,
+    top: int,
+    width: int,
+    height: int,
+    line: np.ndarray,
+    patch: np.ndarray,
+) -> int:
+    """Fill `patch` with a region of the source shrunk by 2**level, and return its stride.
+
+    Each element holds a pixel and the one below it, so one 32-bit read gives a bilinear sample's
+    four. Grey is (R + 2G + B) / 4, which is the same for RGB and BGR.
+    """
+    row_bytes, pixel_bytes = source[ROW_BYTES], source[PIXEL_BYTES]
+    n_bytes = (source[HEIGHT] - 1) * row_bytes + source[WIDTH] * pixel_bytes
+    pixels = _bytes_at(source[ADDRESS], n_bytes)
+    factor = 1 << level
+    # Large faces average every column but few rows, an odd distance apart so that stripes cancel.
+    n_rows = min(factor, 4) if level < 4 else 2
+    row_gap = 1 if level < 4 else factor // 2 - 1
+    first_row = (factor - (n_rows - 1) * row_gap) // 2
+    gap = row_gap * row_bytes
+    stride = (width + 32) & -32
+    for y in range(height):
+        row = (((top + y) << level) + first_row) * row_bytes
+        for block in range(left << level, (left + width) << level, 32):
+            x = min(block, source[WIDTH] - 32)
+            at = row + x * pixel_bytes
+            for ahead in range(n_rows):
+                prefetch(pixels, at + ahead * gap + 2 * factor * row_bytes)
+                prefetch(pixels, at + ahead * gap + 2 * factor * row_bytes + 64)
+            first = _add_rows(pixels, at, gap, n_rows)
+            if pixel_bytes == 1:
+                grey = first << 2
+            else:
+                a = _join_32_32(first, _add_rows(pixels, at + 32, gap, n_rows))
+                third = _add_rows(pixels, at + 64, gap, n_rows)
+                if pixel_bytes == 3:
+                    b = _join_32_32(third, third)
+                    grey = _red3(a, b) + (_green3(a, b) << 1) + _blue3(a, b)
+                else:
+                    b = _join_32_32(third, _add_rows(pixels, at + 96, gap, n_rows))
+                    grey = _red4(a, b) + (_green4(a, b) << 1) + _blue4(a, b)
+            store(line, 32 + x - (left << level), grey << (2 - (n_rows >> 1)))
+        for remaining in range(level - 1, -1, -1):
+            for x in range(0, width << remaining, 32):
+                pairs = view(load(line, 32 + 2 * x, 64), np.uint32)
+                store(line, 32 + x, convert(pairs + (pairs >> 16), np.uint16) >> 1)
+        for x in range(0, width, 32):
+            value = (load(line, 32 + x, 32) + 8) >> 4
+            store(patch, y * stride + x, value)
+            if y:
+                above = (y - 1) * stride + x
+                store(patch, above, load(patch, above, 32) | (value << 8))
+    return stride
+
+
+@inner
+def bilinear(patch: np.ndarray, stride: int, width: int, height: int, x: Any, y: Any) -> Any:
+    """Sample a patch at vectors of 16.16 fixed-point positions, from 0 to `WHITE`."""
+    x = minimum(maximum(x, 0), (width - 1) << 16)
+    y = minimum(maximum(y, 0), (height - 1) << 16)
+    corners = view(gather_words(patch, (y >> 16) * stride + (x >> 16)), np.uint16)
+    down, right = (y >> 9) & 127, (x >> 9) & 127
+    upper = corners & 255
+    columns = (upper << 7) + ((corners >> 8) - upper) * view(down | (down << 16), np.uint16)
+    weights = (right << 16) - right + 128
+    return (pair_dot(view(columns, np.int16), view(weights, np.int16)) + 2048) >> 12
+
+
+@inner
+def _span(origin: float, along: float, across: float, size: int) -> tuple[int, int]:
+    """Return the first index and the count of the pixels that a canvas covers on one axis."""
+    low = origin + min(along, 0.0) + min(across, 0.0)
+    high = origin + max(along, 0.0) + max(across, 0.0)
+    first = int(min(max(low, 0.0), size - 1.0))
+    return first, int(min(max(high + 1.0, 0.0), size - 1.0)) - first + 1
+
+
+@inner
+def warp(
+    source: np.ndarray,
+    a: complex,
+    b: complex,
+    width: int,
+    height: int,
+    line: np.ndarray,
+    patch: np.ndarray,
+    canvas: np.ndarray,
+) -> None:
+    """Fill the canvas, whose pixel z lies at `a * z + b` in the photo. Edges repeat outward."""
+    scale = math.sqrt(a.real * a.real + a.imag * a.imag) / source[STEP]
+    level = 0
+    while scale >= MAX_SHRINK and level < 40:
+        scale *= 0.5
+        level += 1
+    if min(source[WIDTH], source[HEIGHT]) >> level == 0:  # the photo is under one canvas pixel
+        for at in range(0, height * CANVAS_STRIDE, 32):
+            store(canvas, at, splat(np.int16(0), 32))
+        return
+    factor = float(source[STEP] << level)
+    ax, ay = a.real / factor, a.imag / factor
+    bx = (b.real - source[ORIGIN_X] + 0.5) / factor - 0.5
+    by = (b.imag - source[ORIGIN_Y] + 0.5) / factor - 0.5
+    left, columns = _span(bx, ax * width, -ay * height, source[WIDTH] >> level)
+    top, rows = _span(by, ay * width, ax * height, source[HEIGHT] >> level)
+    stride = shrink(source, level, left, top, columns, rows, line, patch)
+    # Anything further out reads the edge anyway, and would overflow the fixed point.
+    bx, by = min(max(bx - left, -4096.0), 4096.0), min(max(by - top, -4096.0), 4096.0)
+    lanes_x = convert(ramp(16) * (ax * 65536), np.int32)
+    lanes_y = convert(ramp(16) * (ay * 65536), np.int32)
+    step_x, step_y = int(ax * 16 * 65536), int(ay * 16 * 65536)
+    for v in range(height):
+        x = lanes_x + int((bx - ay * v) * 65536 + 256)
+        y = lanes_y + int((by + ax * v) * 65536 + 256)
+        for u in range(0, width, 16):
+            values = bilinear(patch, stride, columns, rows, x, y)
+            store(canvas, v * CANVAS_STRIDE + u, convert(values, np.int16))
+            x += step_x
+            y += step_y
+
+
+@parallel(grain=4)
+def warp_crops(
+    start: int, stop: int, sources: np.ndarray, a: np.ndarray, b: np.ndarray, crops: np.ndarray
+) -> None:
+    """Warp each source to one of the (n, height, width) uint8 crops, of at most `MAX_SIDE`."""
+    line, patch = np.empty(LINE_SIZE, np.uint16), np.empty(PATCH_SIZE, np.uint16)
+    canvas = np.empty(CANVAS_SIZE, np.int16)
+    _, height, width = crops.shape
+    for item in range(start, stop):
+        warp(sources[item], a[item], b[item], width, height, line, patch, canvas)
+        for y in range(height):
+            for x in range(width):
+                crops[item, y, x] = (canvas[y * CANVAS_STRIDE + x] + 2) >> 2
