@@ -14,12 +14,12 @@ from fastlm.stored import take
 
 # Each kind's strategy and default sparsity. Files store a kind as its position here.
 _KINDS = {
-    "lssa": (ADJACENT, 0.25),
+    "lssa": (ADJACENT, 0.4),
     "pca": (LINEAR, 1.0),
     "gaussian": (LINEAR, 1.0),
-    "ltsa": (ADJACENT, 0.25),
-    "sparse-original": (ALL_SHAPES, 0.3),
-    "sparse-manifold": (ALL_IMAGES, 0.2),
+    "ltsa": (ADJACENT, 0.4),
+    "sparse-original": (ALL_SHAPES, 1.0),
+    "sparse-manifold": (ALL_IMAGES, 0.6),
 }
 KINDS = tuple(_KINDS)
 MAX_EXEMPLARS = 8192
@@ -139,7 +139,7 @@ class ShapePrior:
             raise ValueError(f"shapes must be (n >= 1, landmarks >= 2, 2), not {points.shape}")
         if np.isinf(points).any():
             raise ValueError("shapes hold infinity: mark unlabelled points with NaN")
-        hidden = np.isnan(points).any(2, keepdims=True)
+        hidden = np.isnan(points.sum(2, keepdims=True))
         points = np.where(hidden, np.nan, points)
         if (unlabelled := hidden.all(0)).any():
             raise ValueError(f"landmark {unlabelled.argmax()} is labelled in no shape")
@@ -149,7 +149,7 @@ class ShapePrior:
 
         mean = geometry.mean_shape(points)
         changes = np.nan_to_num(geometry.normalise_shapes(points, mean) - mean)
-        partial = hidden.any((1, 2))
+        partial = np.isnan(points.sum((1, 2)))
         for _ in range(3 if partial.any() else 0):
             filled = cls(_describe(mean, changes, "gaussian", seed)).fit(points[partial])
             filled = np.where(hidden[partial], filled, points[partial])
@@ -227,11 +227,9 @@ def _describe(mean: np.ndarray, changes: np.ndarray, kind: str, seed: int) -> di
     rows -= rows @ pose.T @ pose
     _, lengths, modes = np.linalg.svd(np.linalg.qr(rows, "r"), full_matrices=False)
     variances = lengths**2 / len(rows)
-    count = min(_MODES, np.count_nonzero(variances > 1e-9))
+    count = min(_MODES, int(np.count_nonzero(variances > 1e-9)))
     if kind == "pca":
-        count = min(
-            count, np.searchsorted(variances.cumsum(), _KEPT_VARIANCE * variances.sum()) + 1
-        )
+        count = min(count, 1 + int((variances.cumsum() < _KEPT_VARIANCE * variances.sum()).sum()))
     strategy, sparsity = _KINDS[kind]
     chosen = np.random.default_rng(seed).permutation(len(rows))[:MAX_EXEMPLARS]
     exemplars = (rows[chosen] @ modes[:count].T).astype(np.float16)

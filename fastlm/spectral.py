@@ -87,7 +87,8 @@ def lowest_eigenvectors(matrix: sparse.csr_array, count: int) -> tuple[np.ndarra
         raised = matrix.toarray() + 2 * abs(matrix).sum(1).max() / size
         vectors = linalg.eigh(raised, subset_by_index=(0, count - 1))[1]
     else:
-        amplify = _inverse(matrix) if _factors_cheaply(matrix) else _low_pass(matrix, count)
+        thin = _factors_cheaply(matrix, count)
+        amplify = _inverse(matrix) if thin else _low_pass(matrix, count)
 
         def apply(vector: np.ndarray) -> np.ndarray:
             result = amplify(vector - vector.mean())
@@ -101,11 +102,13 @@ def lowest_eigenvectors(matrix: sparse.csr_array, count: int) -> tuple[np.ndarra
     return np.einsum("ij,ij->j", vectors, matrix @ vectors), np.ascontiguousarray(vectors)
 
 
-def _factors_cheaply(matrix: sparse.csr_array) -> bool:
+def _factors_cheaply(matrix: sparse.csr_array, count: int) -> bool:
     """Tell whether the graph is as thin as a curve or a sheet, whose factors stay sparse."""
     steps = csgraph.dijkstra(abs(matrix), indices=0, unweighted=True)
     # Each ring of a breadth-first search cuts the graph, and a cut becomes a dense block.
-    return np.unique(steps, return_counts=True)[1].max() ** 2 < 400 * len(steps)
+    # Every solve reads those blocks, so many eigenvectors call for a thinner graph.
+    widest = np.unique(steps, return_counts=True)[1].max()
+    return widest**2 * (count + 30) < 12_000 * len(steps)
 
 
 def _inverse(matrix: sparse.csr_array) -> Operator:

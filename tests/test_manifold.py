@@ -45,7 +45,7 @@ def test_alignment_matrix_of_a_flat_cloud_in_many_dimensions():
 @pytest.mark.parametrize("dimensions", [3, 20])
 @pytest.mark.parametrize(("count", "factorise"), [(60, None), (250, True), (250, False)])
 def test_embedding_and_transform_are_the_papers(count, dimensions, factorise, monkeypatch):
-    monkeypatch.setattr(spectral, "_factors_cheaply", lambda matrix: factorise)
+    monkeypatch.setattr(spectral, "_factors_cheaply", lambda *_: factorise)
     samples, queries = cloud(count, dimensions), cloud(10, dimensions, 1)
     lssa = LSSA().fit(samples)
     points, members = homogeneous(samples, samples), naive.neighbourhoods(samples, 8)
@@ -65,7 +65,7 @@ def test_embedding_and_transform_are_the_papers(count, dimensions, factorise, mo
 def test_factorises_thin_graphs_only(dimensions, expected):
     points = cloud(4000, dimensions)
     matrix = alignment_matrix(points, spectral.find_neighbourhoods(points, 8))
-    assert spectral._factors_cheaply(matrix) == expected
+    assert spectral._factors_cheaply(matrix, 2) == expected
 
 
 def test_unrolls_a_swiss_roll_wherever_it_lies():

@@ -91,11 +91,15 @@ def test_gaussian_fit_is_weighted_ridge_regression_with_a_similarity():
 def test_denoises_and_survives_a_round_trip(kind):
     fitted = learned(kind).fit(NOISY)
     assert fitted.dtype == np.float32
-    assert error(fitted) < (1 if kind == "sparse-manifold" else 0.6) * error(NOISY)
+    assert error(fitted) < (0.8 if kind == "sparse-manifold" else 0.6) * error(NOISY)
     copy = ShapePrior.from_arrays(learned(kind).arrays())
     assert copy.kind == kind
     np.testing.assert_array_equal(copy.fit(NOISY), fitted)
     np.testing.assert_array_equal(copy.fit(NOISY[7]), fitted[7])
+
+
+def test_keeps_accurate_points():
+    assert error(learned().fit(TRUTH)) < 0.05
 
 
 def test_lssa_prior_follows_a_curved_family_better_than_a_gaussian():
@@ -151,9 +155,7 @@ def test_wild_points_give_finite_shapes(kind, robust):
 @pytest.mark.parametrize(("count", "n_points"), [(1, 5), (2, 5), (40, 2), (40, 3), (40, 200)])
 def test_any_number_of_shapes_and_points(kind, count, n_points):
     shapes = outlines(count, n_points)
-    assert error(ShapePrior.learn(shapes, kind).fit(shapes), shapes) < (
-        3 if kind == "sparse-manifold" else 2
-    )
+    assert error(ShapePrior.learn(shapes, kind).fit(shapes), shapes) < 2
 
 
 def test_learns_from_partly_labelled_shapes():

@@ -21,7 +21,7 @@ def sum_blocks(
     """Add up each row of the matrix.
 
     `places[firsts[row]:firsts[row + 1]]` are the flat indices at which `neighbourhoods` holds
-    `row`. Its entries go to `columns` and `values`, which start as zeros, from `firsts[row] * size`.
+    `row`. Its entries go to `columns` and the zeroed `values`, from `firsts[row] * size` on.
     """
     count, size = neighbourhoods.shape
     slots = np.full(count, -1)

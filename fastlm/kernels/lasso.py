@@ -20,7 +20,7 @@ def descend(
     inverse_norms: Array,
     active: Array,
 ) -> None:
-    """Minimise `|target - codes @ atoms|^2 + penalty * |codes|_1` over the first `len(codes)` atoms.
+    """Minimise `|target - codes @ atoms|^2 + penalty * |codes|_1` over `len(codes)` atoms.
 
     It stops when the duality gap is below `tolerance` times the objective.
     The last two arrays are scratch, at least as long as `codes`.

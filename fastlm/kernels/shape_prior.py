@@ -26,6 +26,7 @@ Array = np.ndarray
 LINEAR, ADJACENT, ALL_SHAPES, ALL_IMAGES = range(4)
 _LINEAR_ROUNDS = 3
 _GAUSSIAN_SHARE = 0.6  # how much of the Gaussian prior stays in the l1 fit
+_DETAIL = 0.2  # the share of the modes' variance that is allowed around the l1 fit
 _TOLERANCE = 0.01
 _LEAST_VARIANCE = 1e-6  # in the mean shape's frame
 
@@ -170,7 +171,7 @@ def fit_shapes(
                 _whiten(factor, exemplars, chosen[:count], system, atoms)
                 for column in range(WIDTH):
                     target[column] = factor[WIDTH, column] if column >= POSE else 0
-            penalty, rounds = sparsity * np.sqrt(variance), 3 if strategy == ADJACENT else 20
+            penalty, rounds = sparsity * np.sqrt(variance), 2 if strategy == ADJACENT else 20
             descend(atoms, target, penalty, _TOLERANCE, rounds, amounts[:count], scratch, active)
             mixture = zero_row()
             for place in range(count):
@@ -178,6 +179,11 @@ def fit_shapes(
             set_row(code, 0, mixture)
             code[0] = 0
             decode(basis, mean, code, shape)
+            # A few exemplars can't express the fine detail of accurate points: add some back.
+            normal_equations(basis, shape, points, weights, a, b, scaled, system)
+            factorise(system, precisions, variance / _DETAIL, factor)
+            solve(factor, limits, code)
+            decode(basis, shape, code, shape)
             a, b = fit_pose(shape, points, weights, squares)
 
         for i in range(n_points):
