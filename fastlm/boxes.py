@@ -95,3 +95,24 @@ def _sides(box: Any, box_format: str) -> list[float]:
     rectangle = getattr(box, "rect", box)
     x0, y0, x1, y1 = rectangle.left(), rectangle.top(), rectangle.right(), rectangle.bottom()
     return [x0, y0, x1 - x0, y1 - y0] if box_format == "xywh" else [x0, y0, x1, y1]
+
+
+def as_box_batch(sets: list[Any], box_format: str) -> tuple[np.ndarray, np.ndarray, int]:
+    """Validate the boxes of each of several images.
+
+    Returns all (n, 4) boxes, the (n,) index of each one's image, and the number of images.
+    """
+    try:  # Plain arrays are validated together, which costs far less than one by one.
+        plain = all(type(boxes) is np.ndarray and boxes.ndim == 2 for boxes in sets)
+        corners = as_boxes(np.concatenate(sets), box_format) if plain else None
+    except ValueError:
+        corners = None
+    if corners is None:
+        for image, boxes in enumerate(sets):
+            try:
+                sets[image] = as_boxes(boxes, box_format)
+            except ValueError as error:
+                raise ValueError(f"image {image}: {error}") from None
+        corners = np.concatenate([np.empty((0, 4), _SINGLE), *sets])
+    counts = np.fromiter(map(len, sets), np.int64, len(sets))
+    return corners, np.arange(len(sets), dtype=np.int64).repeat(counts), len(sets)

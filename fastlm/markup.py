@@ -247,7 +247,9 @@ def _has_layout(mean: np.ndarray, layout: Iterable[tuple[int, int, float, float]
         expected[left], expected[right] = complex(-x, y), complex(x, y)
     a, b = fit_similarity(expected, mean)
     misses = np.abs(a * expected + b - mean)
-    return bool(misses.mean() < 0.2 and misses.max() < 0.45)
+    # A few turned heads move the mean; only a handful of points can match loosely by chance.
+    tolerance = 0.2 if len(mean) < 10 else 0.35
+    return bool(misses.mean() < tolerance and misses.max() < 2.25 * tolerance)
 
 
 def _infer_mirror(mean: np.ndarray) -> Indices | None:

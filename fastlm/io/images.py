@@ -159,3 +159,10 @@ def as_rgb8(image: Any, channels: str = "rgb") -> np.ndarray:
         values *= 255 / white
         pixels = np.rint(values, out=values).astype(np.uint8)
     return pixels if pixels.shape[2] == 3 else pixels.repeat(3, 2)
+
+
+def whole_box(image: Any) -> tuple[float, float, float, float]:
+    """Return the box around a whole image, without decoding it if it is a file."""
+    is_file = isinstance(image, str | os.PathLike)
+    width, height = image_size(image) if is_file else as_array(image).shape[1::-1]
+    return -0.5, -0.5, width - 0.5, height - 0.5
