@@ -45,6 +45,11 @@ def test_writing_keeps_labels_and_guards_names(tmp_path, data):
         write_dataset(data, tmp_path)
 
 
+def test_either_spelling_of_an_accent_finds_the_image(tmp_path, data):
+    back = read(tmp_path, "a.csv", 'image,x0,y0\n"=e\u0301, &.PNG",1,2')
+    assert back.images[0].samefile(data.images[0])
+
+
 def test_dlib_reads_our_xml(tmp_path, data):
     dlib = pytest.importorskip("dlib")
     write_dataset(data[2:], tmp_path / "a.xml")

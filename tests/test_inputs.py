@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -32,6 +34,16 @@ def test_depths(tmp_path, dtype, top):
     Image.fromarray(deep).save(tmp_path / "a.tif")
     np.testing.assert_array_equal(read_image(tmp_path / "a.tif"), deep)
     np.testing.assert_array_equal(as_rgb8(deep)[..., 1], grey)
+
+
+def test_16_bit_colour_is_read_or_refused(tmp_path, astronaut):
+    cv2 = pytest.importorskip("cv2")
+    path, deep = str(tmp_path / "a.png"), astronaut[:40, :60, ::-1].astype(np.uint16)
+    cv2.imwrite(path, deep * 257)
+    np.testing.assert_array_equal(read_image(path), astronaut[:40, :60])
+    cv2.imwrite(path, deep * 4)
+    with pytest.raises(OSError, match="12 bits"):
+        read_image(path)
 
 
 def test_bad_files(tmp_path, astronaut):
@@ -72,8 +84,8 @@ def test_box_forms():
 
 def test_dlib_rectangles():
     dlib = pytest.importorskip("dlib")
-    rectangle, detection = dlib.rectangle(1, 2, 30, 40), dlib.mmod_rectangle()
-    detection.rect = rectangle
+    rectangle = dlib.rectangle(1, 2, 30, 40)
+    detection = SimpleNamespace(rect=rectangle)  # dlib.mmod_rectangle has no constructor.
     for boxes in (rectangle, dlib.rectangles([rectangle]), [detection]):
         assert as_boxes(boxes).tolist() == as_boxes(boxes, "xywh").tolist() == [[1, 2, 30, 40]]
 

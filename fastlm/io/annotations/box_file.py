@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 
@@ -43,23 +44,27 @@ def read_boxes(path: str | os.PathLike[str]) -> dict[str, np.ndarray]:
     return {name: np.array(rows, np.float32).reshape(-1, 4) for name, rows in boxes.items()}
 
 
+def _key(image: str | Path) -> str:
+    return normalize("NFC", os.path.abspath(image))
+
+
 def boxes_for(dataset: Dataset, folder: Path, path: Path) -> np.ndarray:
     """Return the (n, 4) boxes that a file has for a data set in `folder`, NaN where it has none."""
     named = read_boxes(path)
     rows: dict[str, list[int]] = {}
     for row, image in enumerate(dataset.images):
-        rows.setdefault(os.path.abspath(image), []).append(row)
+        rows.setdefault(_key(image), []).append(row)
     folder = Path(os.path.abspath(folder))
     # The names may start from a parent of the folder, or from the box file's own.
     root = max(
         [folder, *folder.parents, path.parent],
-        key=lambda root: sum(os.path.abspath(os.path.join(root, name)) in rows for name in named),
+        key=lambda root: sum(_key(os.path.join(root, name)) in rows for name in named),
     )
     # The margin gives an area to labels that lie on a line.
     labelled = bounding_boxes(dataset.points) + np.array([-1, -1, 1, 1])
     boxes = np.full((len(dataset), 4), np.nan, np.float32)
     for name, candidates in named.items():
-        if (objects := rows.get(os.path.abspath(root / name))) and len(candidates):
+        if (objects := rows.get(_key(root / name))) and len(candidates):
             overlaps = box_overlaps(labelled[objects], candidates)
             while overlaps.max() > 0:
                 row, column = divmod(int(overlaps.argmax()), len(candidates))

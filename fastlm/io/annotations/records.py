@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 
@@ -24,7 +25,7 @@ class Record(NamedTuple):
     origin: str
     image: Path
     points: np.ndarray
-    box: Sequence[float] | np.ndarray | None = None
+    box: np.ndarray | None = None
 
 
 def read_bytes(path: Path) -> bytes:
@@ -76,7 +77,13 @@ def format_numbers(values: np.ndarray, missing: str) -> list[str]:
 
 def image_path(name: str, folder: Path) -> Path:
     """Locate an image that a file in `folder` names, perhaps with Windows separators."""
-    return folder / name.strip().replace("\\", "/")
+    name = name.strip().replace("\\", "/")
+    if not name.isascii():
+        # macOS and other systems spell accents differently, and look alike doing so.
+        for spelling in (name, normalize("NFC", name), normalize("NFD", name)):
+            if os.path.isfile(folder / spelling):
+                return folder / spelling
+    return folder / name
 
 
 def image_name(image: str | os.PathLike[str], folder: str | os.PathLike[str]) -> str:
@@ -103,12 +110,12 @@ def check_size(n_objects: int, n_points: int, origin: str) -> None:
         raise ValueError(f"{origin}: past the limit of {MAX_TOTAL_POINTS:,} points in a data set")
 
 
-def checked_box(box: Sequence[float] | np.ndarray | None, origin: str) -> np.ndarray:
+def checked_box(box: np.ndarray | None, origin: str) -> np.ndarray:
     """Return a valid (4,) box, or NaN for no box."""
     if box is None or all(map(math.isnan, box)):
         return np.full(4, np.nan, np.float32)
     try:
-        return as_boxes(np.asarray(box))[0]
+        return as_boxes(box)[0]
     except ValueError as error:
         fault = str(error).removeprefix("box 0").partition(", or use")[0]
         raise ValueError(f"{origin}: the box{fault}") from None
@@ -116,7 +123,8 @@ def checked_box(box: Sequence[float] | np.ndarray | None, origin: str) -> np.nda
 
 def collect(records: Iterable[Record], source: Path) -> Dataset:
     """Check records and join them. Objects with no labelled point are left out."""
-    images, boxes, origins = [], [], []
+    images, boxes = [], []
+    origins: list[str] = []
     shapes: list[np.ndarray] = []
     for origin, image, points, box in records:
         unlabelled = np.isnan(points)
