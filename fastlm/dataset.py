@@ -49,10 +49,18 @@ class Dataset:
         """Name a row for an error message."""
         return f"row {row}" if self.origins is None else self.origins[row]
 
-    def split(self, fraction: float, seed: int = 0) -> tuple["Dataset", "Dataset"]:
-        """Return the rest and a random `fraction` of the images. No image is in both."""
-        keys = [str(image) if isinstance(image, str | Path) else id(image) for image in self.images]
+    def image_keys(self) -> list[Any]:
+        """Return a value for each row that is equal for rows of the same image."""
+        return [str(image) if isinstance(image, str | Path) else id(image) for image in self.images]
+
+    def held_out(self, fraction: float, seed: int = 0) -> np.ndarray:
+        """Return a mask of the rows of a random `fraction` of the images."""
+        keys = self.image_keys()
         numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
         ranks = np.random.default_rng(seed).permutation(len(numbers))
-        held = ranks[[numbers[key] for key in keys]] < round(fraction * len(numbers))
+        return ranks[[numbers[key] for key in keys]] < round(fraction * len(numbers))
+
+    def split(self, fraction: float, seed: int = 0) -> tuple["Dataset", "Dataset"]:
+        """Return the rest and a random `fraction` of the images. No image is in both."""
+        held = self.held_out(fraction, seed)
         return self[~held], self[held]

@@ -81,3 +81,9 @@ def spread_landmarks(mean: np.ndarray, count: int | None) -> np.ndarray:
         distances = abs(mean - mean[chosen[-1]])
         gaps = np.minimum(gaps, distances) if len(chosen) > 1 else distances
     return np.sort(np.array(chosen, np.int64))
+
+
+def lay_over(mean: np.ndarray, shapes: np.ndarray) -> np.ndarray:
+    """Move the complex mean shape (centred, RMS radius 1) onto finite (n, N) shapes."""
+    centres = shapes.mean(1, keepdims=True)
+    return ((shapes - centres) * mean.conj()).mean(1, keepdims=True) * mean + centres

@@ -40,7 +40,9 @@ class Layer:
         biases = np.pad(biases, ((0, 0), extra_out)).astype(np.float32)
         scales = np.maximum(abs(weights).max(1), 1e-12) / 127
         whole = np.rint(weights / scales[:, None]).astype(np.int8)
-        return cls(whole, np.broadcast_to(scales, biases.shape).astype(np.float32), biases, rectified)
+        return cls(
+            whole, np.broadcast_to(scales, biases.shape).astype(np.float32), biases, rectified
+        )
 
     @property
     def sizes(self) -> tuple[int, int, int]:

@@ -4,14 +4,15 @@ Shapes are complex64 rows. The mean shape is centred, with an RMS radius of 1, s
 is the size of the shape on its canvas, in pixels.
 """
 
+import math
 from typing import Any
 
 import numpy as np
 
-from fastlm.kernels.channels import DESCRIPTOR_SIZE, REACH, UNIT, describe, new_scratch, new_view
-from fastlm.kernels.jit import Parallel, inner, parallel
-from fastlm.kernels.layers import run_layers
-from fastlm.kernels.warp import MAX_SIDE
+from fastlm.kernels.channels import DESCRIPTOR_SIZE, REACH, UNIT, describe, new_view
+from fastlm.kernels.jit import Parallel, inner, kernel, parallel
+from fastlm.kernels.layers import BLOCK, run_layers
+from fastlm.kernels.warp import MAX_SIDE, new_scratch, want
 
 # Columns of a stage table. `*_AT` are offsets into the activations, which start with descriptors.
 (
@@ -29,6 +30,16 @@ SHAPE_GAIN = 4.0  # from offsets against the mean shape to activations
 STRIDE = 4.0  # canvas pixels moved for a result of 1
 _MARGIN = REACH + 2  # leaves room for the next stage, which may share the canvas
 _FAR = 1e8
+
+
+@kernel
+def place_in_boxes(placed: np.ndarray, boxes: np.ndarray, shapes: np.ndarray) -> None:
+    """Move a shape from the frame of `geometry.box_frames` into each (x0, y0, x1, y1) box."""
+    for row in range(boxes.shape[0]):
+        x0, y0, x1, y1 = boxes[row, 0], boxes[row, 1], boxes[row, 2], boxes[row, 3]
+        size, centre = math.sqrt((x1 - x0) * (y1 - y0)), complex(x0 + x1, y0 + y1) * 0.5
+        for point in range(placed.size):
+            shapes[row, point] = placed[point] * size + centre
 
 
 @inner
@@ -86,12 +97,14 @@ def _observe(
     back = inverse(a)
     for slot in range(stage[STOP_LANDMARK] - stage[FIRST_LANDMARK]):
         point = (shape[landmarks[stage[FIRST_LANDMARK] + slot]] - b) * back
-        describe(scratch[3], width, height, point, values, slot * DESCRIPTOR_SIZE)
+        describe(scratch[4], width, height, point, values, slot * DESCRIPTOR_SIZE)
     back, at = inverse(pose), stage[SHAPE_AT]
     for index in range(mean.size):
         offset = ((shape[index] - centre) * back - mean[index]) * (SHAPE_GAIN * UNIT)
         values[at + 2 * index] = int(min(max(offset.real, -32767.0), 32767.0))
         values[at + 2 * index + 1] = int(min(max(offset.imag, -32767.0), 32767.0))
+    for index in range(2 * mean.size, (2 * mean.size + BLOCK - 1) & -BLOCK):
+        values[at + index] = 0
     return a, b, width, height
 
 
@@ -121,8 +134,8 @@ def cascade_loop(regress: Any) -> Parallel:
 
     `regress(stage, layers, weights, floats, values, work)` reads a stage's inputs from the int16
     `values` and leaves x, y of each landmark's increment at `stage[RESULT_AT]`. `work` is float32
-    scratch. Stages from `n_moving` on leave the shape alone, and write to `verdicts` instead: x of
-    each landmark, then the one value after them.
+    scratch. Stages from `n_moving` on leave the shape alone, and write probabilities to `verdicts`:
+    their logits are x of each landmark, then the one value after them.
     """
 
     def run_cascade(
@@ -146,6 +159,9 @@ def cascade_loop(regress: Any) -> Parallel:
         blank = canvas = 0j, 0j, np.int64(0), np.int64(0)
         for face in range(start, stop):
             source, shape = sources[face], shapes[face]
+            if face + 1 < stop:
+                pose, centre = pose_of(shapes[face + 1], mean)
+                want(sources[face + 1], centre, 1.9 * abs(pose), scratch)
             for index in range(stages.shape[0]):
                 stage = stages[index]
                 if index == 0 or stage[RADIUS] != stages[index - 1, RADIUS]:
@@ -155,7 +171,7 @@ def cascade_loop(regress: Any) -> Parallel:
                 at, move = stage[RESULT_AT], canvas[0] * (STRIDE / UNIT)
                 if index >= n_moving:
                     for point in range(mean.size + 1):
-                        verdicts[face, point] = values[at + 2 * point] / UNIT
+                        verdicts[face, point] = 1 / (1 + math.exp(-values[at + 2 * point] / UNIT))
                     continue
                 for point in range(mean.size):
                     x, y = float(values[at + 2 * point]), float(values[at + 2 * point + 1])

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fastlm.kernels.jit import inner, kernel
+from fastlm.kernels.jit import inner
 from fastlm.kernels.simd import (
     convert,
     load,
@@ -21,10 +21,8 @@ from fastlm.kernels.simd import (
     total,
     view,
 )
-from fastlm.kernels.warp import CANVAS_SIZE, CANVAS_STRIDE, LINE_SIZE, MAX_SIDE, PATCH_SIZE, warp
+from fastlm.kernels.warp import CANVAS_STRIDE, CELL_STRIDE, warp
 
-CELL_STRIDE = CANVAS_STRIDE * 4
-CELLS_SIZE = CELL_STRIDE * (MAX_SIDE // 2 + 1)
 DESCRIPTOR_SIZE = 128  # 4x4 cells, 4 pixels apart
 REACH = 9.5  # a descriptor's centre keeps this many pixels from the canvas's first row and column
 UNIT = 512  # descriptors and activations are int16 multiples of 1 / UNIT
@@ -94,9 +92,8 @@ def new_view(
     source: np.ndarray, a: complex, b: complex, width: int, height: int, scratch: Any
 ) -> None:
     """Warp the source as `warp` does, and leave its cells in the last array of the scratch."""
-    line, patch, canvas, cells = scratch
-    warp(source, a, b, width, height, line, patch, canvas)
-    orient(canvas, width, height, cells)
+    warp(source, a, b, width, height, scratch)
+    orient(scratch[2], width, height, scratch[4])
 
 
 @inner
@@ -133,10 +130,3 @@ def describe(
     gain = DESCRIPTOR_SIZE * UNIT * UNIT / (total(row0 + row1 + row2 + row3) + FLAT)
     values = _join_64_64(_join_32_32(row0, row1), _join_32_32(row2, row3))
     store(out, out_at, convert(convert(sqrt(values * gain), np.int32), np.int16))
-
-
-@kernel
-def new_scratch() -> Any:
-    """Allocate what `new_view` needs. Only the part that a face touches is ever paged in."""
-    line, patch = np.empty(LINE_SIZE, np.uint16), np.empty(PATCH_SIZE, np.uint16)
-    return line, patch, np.empty(CANVAS_SIZE, np.int16), np.empty(CELLS_SIZE, np.uint16)

@@ -11,7 +11,7 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
-from fastlm.kernels.jit import inner, parallel
+from fastlm.kernels.jit import inner, kernel, parallel
 from fastlm.kernels.simd import (
     convert,
     gather_words,
@@ -28,18 +28,20 @@ from fastlm.kernels.simd import (
 )
 
 ADDRESS, HEIGHT, WIDTH, ROW_BYTES, PIXEL_BYTES, ORIGIN_X, ORIGIN_Y, STEP = range(8)
-MIN_WIDTH, MAX_WIDTH = 32, 1 << 15  # of a source
+MIN_WIDTH, MAX_WIDTH = 64, 1 << 15  # of a source
 MAX_SIDE = 256  # of a canvas
 MAX_SHRINK = 1.6  # bilinear sampling alone may shrink by this much
-LINE_SIZE = MAX_WIDTH + 160
+LINES_SIZE = MAX_WIDTH + 256
 PATCH_SIZE = (int(MAX_SIDE * MAX_SHRINK * 1.42) + 40) ** 2
 CANVAS_STRIDE = MAX_SIDE + 32
 CANVAS_SIZE = CANVAS_STRIDE * (MAX_SIDE + 2)
+CELL_STRIDE = CANVAS_STRIDE * 4
+CELLS_SIZE = CELL_STRIDE * (MAX_SIDE // 2 + 1)
 WHITE = 1020  # canvases keep two bits below the 8 of the photo
 
-_red3, _green3, _blue3 = (shuffler(range(first, 96, 3)) for first in range(3))
-_red4, _green4, _blue4 = (shuffler(range(first, 128, 4)) for first in range(3))
-_join_32_32 = shuffler(range(64))
+_red3, _green3, _blue3 = (shuffler(range(first, 192, 3)) for first in range(3))
+_red4, _green4, _blue4 = (shuffler(range(first, 256, 4)) for first in range(3))
+_join = shuffler(range(128))
 
 
 @intrinsic
@@ -51,18 +53,39 @@ def _bytes_at(_: Any, address: Any, size: Any) -> Any:
         array = context.make_array(array_type)(context, builder)
         one = context.get_constant(types.intp, 1)
         data = builder.inttoptr(args[0], array.data.type)
-        context.populate_array(array, data=data, shape=[args[1]], strides=[one], itemsize=one, meminfo=None)
+        context.populate_array(
+            array, data=data, shape=[args[1]], strides=[one], itemsize=one, meminfo=None
+        )
         return array._getvalue()
 
     return array_type(address, size), emit
 
 
 @inner
-def _add_rows(pixels: np.ndarray, at: int, gap: int, n_rows: int) -> Any:
-    added = convert(load(pixels, at, 32), np.uint16)
-    for row in range(1, n_rows):
-        added += convert(load(pixels, at + row * gap, 32), np.uint16)
-    return added
+def _average(first: Any, second: Any) -> Any:
+    return convert((convert(first, np.uint16) + convert(second, np.uint16) + 1) >> 1, np.uint8)
+
+
+@inner
+def _average_rows(pixels: np.ndarray, at: int, gap: int, n_rows: int, ahead: int) -> Any:
+    """Average 64 bytes over 1, 2 or 4 rows, and prefetch the same bytes `ahead`."""
+    prefetch(pixels, at + ahead)
+    mean = load(pixels, at, 64)
+    if n_rows > 1:
+        prefetch(pixels, at + gap + ahead)
+        mean = _average(mean, load(pixels, at + gap, 64))
+    if n_rows > 2:
+        at += 2 * gap
+        prefetch(pixels, at + ahead)
+        prefetch(pixels, at + gap + ahead)
+        mean = _average(mean, _average(load(pixels, at, 64), load(pixels, at + gap, 64)))
+    return mean
+
+
+@inner
+def _halve(lines: np.ndarray, at: int) -> Any:
+    pairs = view(load(lines, at, 64), np.uint16)
+    return ((pairs & 255) + (pairs >> 8)) >> 1
 
 
 @inner
@@ -73,7 +96,7 @@ def shrink(
     top: int,
     width: int,
     height: int,
-    line: np.ndarray,
+    lines: np.ndarray,
     patch: np.ndarray,
 ) -> int:
     """Fill `patch` with a region of the source shrunk by 2**level, and return its stride.
@@ -90,38 +113,42 @@ def shrink(
     row_gap = 1 if level < 4 else factor // 2 - 1
     first_row = (factor - (n_rows - 1) * row_gap) // 2
     gap = row_gap * row_bytes
+    ahead = (8 // n_rows) * factor * row_bytes
+    last_block = source[WIDTH] - 64
     stride = (width + 32) & -32
-    for y in range(height):
-        row = (((top + y) << level) + first_row) * row_bytes
-        for block in range(left << level, (left + width) << level, 32):
-            x = min(block, source[WIDTH] - 32)
-            at = row + x * pixel_bytes
-            for ahead in range(n_rows):
-                prefetch(pixels, at + ahead * gap + 2 * factor * row_bytes)
-                prefetch(pixels, at + ahead * gap + 2 * factor * row_bytes + 64)
-            first = _add_rows(pixels, at, gap, n_rows)
-            if pixel_bytes == 1:
-                grey = first << 2
-            else:
-                a = _join_32_32(first, _add_rows(pixels, at + 32, gap, n_rows))
-                third = _add_rows(pixels, at + 64, gap, n_rows)
-                if pixel_bytes == 3:
-                    b = _join_32_32(third, third)
-                    grey = _red3(a, b) + (_green3(a, b) << 1) + _blue3(a, b)
-                else:
-                    b = _join_32_32(third, _add_rows(pixels, at + 96, gap, n_rows))
-                    grey = _red4(a, b) + (_green4(a, b) << 1) + _blue4(a, b)
-            store(line, 32 + x - (left << level), grey << (2 - (n_rows >> 1)))
-        for remaining in range(level - 1, -1, -1):
-            for x in range(0, width << remaining, 32):
-                pairs = view(load(line, 32 + 2 * x, 64), np.uint32)
-                store(line, 32 + x, convert(pairs + (pairs >> 16), np.uint16) >> 1)
+    # Each pass covers several rows: reading one just after writing it would stall.
+    line_size = ((width << level) + 191) & -64
+    n_lines = min(lines.size // line_size, 8)
+    for first_y in range(0, height, n_lines):
+        count = min(n_lines, height - first_y)
+        for y in range(count):
+            row = (((top + first_y + y) << level) + first_row) * row_bytes
+            for block in range(left << level, (left + width) << level, 64):
+                x = min(block, last_block)
+                at = row + x * pixel_bytes
+                grey = _average_rows(pixels, at, gap, n_rows, ahead)
+                if pixel_bytes > 1:
+                    a = _join(grey, _average_rows(pixels, at + 64, gap, n_rows, ahead))
+                    third = _average_rows(pixels, at + 128, gap, n_rows, ahead)
+                    if pixel_bytes == 3:
+                        b = _join(third, third)
+                        grey = _average(_average(_red3(a, b), _blue3(a, b)), _green3(a, b))
+                    else:
+                        b = _join(third, _average_rows(pixels, at + 192, gap, n_rows, ahead))
+                        grey = _average(_average(_red4(a, b), _blue4(a, b)), _green4(a, b))
+                store(lines, y * line_size + 64 + x - (left << level), grey)
+        for remaining in range(level - 1, 0, -1):
+            for at in range(64, count * line_size, line_size):
+                for x in range(0, width << remaining, 32):
+                    store(lines, at + x, convert(_halve(lines, at + 2 * x), np.uint8))
         for x in range(0, width, 32):
-            value = (load(line, 32 + x, 32) + 8) >> 4
-            store(patch, y * stride + x, value)
-            if y:
-                above = (y - 1) * stride + x
-                store(patch, above, load(patch, above, 32) | (value << 8))
+            above = load(patch, max(first_y - 1, 0) * stride + x, 32) & 255
+            for y in range(count):
+                at = y * line_size + 64 + x
+                value = _halve(lines, at + x) if level else convert(load(lines, at, 32), np.uint16)
+                store(patch, max(first_y + y - 1, 0) * stride + x, above | (value << 8))
+                above = value
+            store(patch, (first_y + count - 1) * stride + x, above)
     return stride
 
 
@@ -148,17 +175,37 @@ def _span(origin: float, along: float, across: float, size: int) -> tuple[int, i
 
 
 @inner
+def want(source: np.ndarray, centre: complex, reach: float, scratch: Any) -> None:
+    """Have the coming warps pull a square of another photo into the cache while they compute."""
+    left, columns = _span(centre.real - reach, 2 * reach, 0.0, source[WIDTH])
+    top, rows = _span(centre.imag - reach, 2 * reach, 0.0, source[HEIGHT])
+    wanted = scratch[3]
+    wanted[0] = source[ADDRESS] + top * source[ROW_BYTES] + left * source[PIXEL_BYTES]
+    wanted[1], wanted[2] = source[ROW_BYTES], columns * source[PIXEL_BYTES]
+    wanted[3] = rows if reach < 200 and source[STEP] == 1 else 0  # large faces skip most rows
+
+
+@inner
+def _fetch_wanted_row(wanted: np.ndarray) -> None:
+    if wanted[3] > 0:
+        row = _bytes_at(wanted[0], wanted[2])
+        for at in range(0, row.size + 63, 64):
+            prefetch(row, at)
+        wanted[0] += wanted[1]
+        wanted[3] -= 1
+
+
+@inner
 def warp(
     source: np.ndarray,
     a: complex,
     b: complex,
     width: int,
     height: int,
-    line: np.ndarray,
-    patch: np.ndarray,
-    canvas: np.ndarray,
+    scratch: Any,
 ) -> None:
     """Fill the canvas, whose pixel z lies at `a * z + b` in the photo. Edges repeat outward."""
+    lines, patch, canvas, wanted = scratch[:4]
     scale = math.sqrt(a.real * a.real + a.imag * a.imag) / source[STEP]
     level = 0
     while scale >= MAX_SHRINK and level < 40:
@@ -174,13 +221,14 @@ def warp(
     by = (b.imag - source[ORIGIN_Y] + 0.5) / factor - 0.5
     left, columns = _span(bx, ax * width, -ay * height, source[WIDTH] >> level)
     top, rows = _span(by, ay * width, ax * height, source[HEIGHT] >> level)
-    stride = shrink(source, level, left, top, columns, rows, line, patch)
+    stride = shrink(source, level, left, top, columns, rows, lines, patch)
     # Anything further out reads the edge anyway, and would overflow the fixed point.
     bx, by = min(max(bx - left, -4096.0), 4096.0), min(max(by - top, -4096.0), 4096.0)
     lanes_x = convert(ramp(16) * (ax * 65536), np.int32)
     lanes_y = convert(ramp(16) * (ay * 65536), np.int32)
     step_x, step_y = int(ax * 16 * 65536), int(ay * 16 * 65536)
     for v in range(height):
+        _fetch_wanted_row(wanted)
         x = lanes_x + int((bx - ay * v) * 65536 + 256)
         y = lanes_y + int((by + ax * v) * 65536 + 256)
         for u in range(0, width, 16):
@@ -190,16 +238,25 @@ def warp(
             y += step_y
 
 
+@kernel
+def new_scratch() -> Any:
+    """Allocate lines, patch, canvas, wanted rows and cells. Only what a face touches is paged in."""
+    wanted = np.empty(4, np.int64)
+    wanted[3] = 0
+    lines, patch = np.empty(LINES_SIZE, np.uint8), np.empty(PATCH_SIZE, np.uint16)
+    return lines, patch, np.empty(CANVAS_SIZE, np.int16), wanted, np.empty(CELLS_SIZE, np.uint16)
+
+
 @parallel(grain=4)
 def warp_crops(
     start: int, stop: int, sources: np.ndarray, a: np.ndarray, b: np.ndarray, crops: np.ndarray
 ) -> None:
     """Warp each source to one of the (n, height, width) uint8 crops, of at most `MAX_SIDE`."""
-    line, patch = np.empty(LINE_SIZE, np.uint16), np.empty(PATCH_SIZE, np.uint16)
-    canvas = np.empty(CANVAS_SIZE, np.int16)
+    scratch = new_scratch()
+    canvas = scratch[2]
     _, height, width = crops.shape
     for item in range(start, stop):
-        warp(sources[item], a[item], b[item], width, height, line, patch, canvas)
+        warp(sources[item], a[item], b[item], width, height, scratch)
         for y in range(height):
             for x in range(width):
                 crops[item, y, x] = (canvas[y * CANVAS_STRIDE + x] + 2) >> 2

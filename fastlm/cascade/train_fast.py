@@ -1,0 +1,114 @@
+"""Train network stages together, on samples that are never seen twice."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+
+from fastlm.cascade.stages import Cascade, Stage, observe
+from fastlm.geometry import fit_similarity, spread_landmarks
+from fastlm.kernels.jit import get_threads
+from fastlm.learning.network import Network
+from fastlm.learning.run import Arrays, Run
+from fastlm.learning.samples import Augmentation, Sampler, Samples
+from fastlm.nesting import nest_list, unnest_list
+
+
+class Plan(NamedTuple):
+    """The design of a stage."""
+
+    radius: int
+    n_landmarks: int | None  # None for all
+    local: tuple[int, ...]
+    joint: tuple[int, ...]
+
+
+PLANS = (
+    Plan(10, 16, (32, 16), (64, 256)),
+    Plan(15, 28, (32, 16), (64, 256)),
+    Plan(24, None, (32, 16), (96, 256)),
+    Plan(36, None, (32, 16), (96, 128)),
+)
+BATCH = 128
+RATE, DECAY = 1e-2, 0.1
+BORROWED = 0.7
+SHARED = 0
+_ROUND = 400  # steps between checkpoints
+
+
+class _Learner:
+    def __init__(self, rng: np.random.Generator, sampler: Sampler, plan: Plan) -> None:
+        self.mean, self.radius = sampler.mean, sampler.radius(plan.radius)
+        self.landmarks = spread_landmarks(self.mean, plan.n_landmarks)
+        self.network = Network(
+            rng, len(self.landmarks), len(self.mean), plan.local, plan.joint, SHARED
+        )
+
+    def learn(self, samples: Samples, rate: float, rng: np.random.Generator) -> Samples:
+        """Take one step on the mean point distance; return the samples for the next stage."""
+        shapes, n_values = samples.starts, 2 * len(self.mean)
+        inputs, strides = observe(samples.sources, shapes, self.mean, self.radius, self.landmarks)
+        results = self.network.forward(inputs)
+        moved = shapes + results[:, :n_values].view(np.complex64) * strides
+        misses = (moved - samples.truth) / strides
+        weights = samples.labelled * (abs(strides) / samples.lengths)
+        slopes = np.zeros_like(results)
+        slopes[:, :n_values].view(np.complex64)[:] = misses * (weights / (abs(misses) + 0.02))
+        self.network.backward(slopes, rate, DECAY)
+        # Training faces are fitted better than new ones. Part of a neighbour's miss widens that.
+        pose = fit_similarity(self.mean, samples.truth)[0]
+        borrowed = np.roll((moved - samples.truth) / pose, 1, axis=0) * pose
+        moved += borrowed * rng.uniform(-BORROWED, BORROWED, (len(moved), 1))
+        return samples._replace(starts=moved)
+
+    def finish(self) -> Stage:
+        return Stage(self.radius, self.landmarks, *self.network.finish())
+
+
+def rate_at(step: int, n_steps: int) -> float:
+    """Warm up, then fall linearly to zero."""
+    return RATE * min((step + 1) / 20, 1.0) * (1 - step / n_steps)
+
+
+def train_fast(
+    sampler: Sampler,
+    run: Run,
+    epochs: int = 400,
+    plans: Sequence[Plan] = PLANS,
+    augmentation: Augmentation = Augmentation(),  # noqa: B008 - it is frozen
+) -> Cascade:
+    """Train on `epochs` new samples of each object."""
+    learners = [_Learner(run.random(index), sampler, plan) for index, plan in enumerate(plans)]
+    n_samples = epochs * len(sampler.crops.shapes)
+    batch = int(np.clip(n_samples // 600, 32, BATCH))
+    n_steps, done = -(-n_samples // batch), 0
+    if run.resumed:
+        done = int(run.resumed["done"])
+        for learner, state in zip(learners, unnest_list("networks", run.resumed), strict=True):
+            learner.network.restore(state)
+
+    def work(place: int, step: int, samples: Samples | None) -> Samples:
+        rng = run.random(place, step, 1)
+        if samples is None:
+            return sampler.draw(rng, batch, augmentation)
+        return learners[place - 1].learn(samples, rate_at(step, n_steps), rng)
+
+    def cascade() -> Cascade:
+        return Cascade(sampler.mean, [learner.finish() for learner in learners])
+
+    bar = run.progress(total=n_steps, initial=done, desc="Training", unit="batch")
+    with bar, ThreadPoolExecutor(get_threads()) as pool:
+        for first in range(done, n_steps, _ROUND):
+            stop = min(first + _ROUND, n_steps)
+            # A conveyor: while one batch is drawn, each stage learns from an earlier one. No two
+            # threads share a sum, so the result doesn't depend on how many there are.
+            belt: dict[int, Samples] = {}
+            for tick in range(first, stop + len(learners)):
+                places = [p for p in range(len(learners), -1, -1) if first <= tick - p < stop]
+                jobs = {p: pool.submit(work, p, tick - p, belt.get(p)) for p in places}
+                belt = {place + 1: job.result() for place, job in jobs.items()}
+                bar.update(tick < stop)
+            state: Arrays = nest_list("networks", [each.network.state() for each in learners])
+            run.finish_step(bar, {**state, "done": np.array(stop)}, cascade(), 0)
+    return cascade()

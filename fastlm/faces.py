@@ -1,0 +1,80 @@
+"""The result of aligning."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastlm.markup import Markup
+
+if TYPE_CHECKING:
+    from PIL import Image
+
+_COLUMNS = "points", "boxes", "scores", "confidence", "image_index", "ids"
+
+
+@dataclass(eq=False)
+class Faces:
+    """Aligned faces, one row each, in the order of their images.
+
+    Attributes
+    ----------
+    points : (n, landmarks, 2) float32
+        (x, y) in the upright image, with pixel centres at whole numbers.
+    boxes : (n, 4) float32
+        x0, y0, x1, y1: the boxes that were given, or those that were found.
+    scores : (n,) float32
+        The probability that the mean error is under 10% of the outer-eye-corner distance.
+    confidence : (n, landmarks) float32
+        The probability that a landmark is visible and within that same distance.
+    image_index : (n,) int64
+    markup : Markup
+    ids : (n,) int64, or None
+        Set by `Tracker`.
+    """
+
+    points: np.ndarray
+    boxes: np.ndarray
+    scores: np.ndarray
+    confidence: np.ndarray
+    image_index: np.ndarray
+    markup: Markup = field(repr=False)
+    ids: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    def __getitem__(self, rows: Any) -> "Faces":
+        """Select faces by an index, a slice, a mask or indices."""
+        rows = [rows] if isinstance(rows, int | np.integer) else rows
+        return replace(self, **{name: column[rows] for name, column in self._columns().items()})
+
+    def __iter__(self) -> Iterator["Faces"]:
+        return (self[row] for row in range(len(self)))
+
+    def _columns(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _COLUMNS if getattr(self, name) is not None}
+
+    @staticmethod
+    def concatenate(parts: Sequence["Faces"]) -> "Faces":
+        """Join one or more results of the same model."""
+        columns: dict[str, Any] = {
+            name: np.concatenate([getattr(part, name) for part in parts])
+            for name in parts[0]._columns()
+        }
+        return replace(parts[0], **columns)
+
+    def part(self, name: str) -> np.ndarray:
+        """Return the (n, k, 2) points of one of `markup.parts`, such as "left_eye"."""
+        if name not in self.markup.parts:
+            known = ", ".join(self.markup.parts) or "none"
+            raise ValueError(f"there is no part {name!r}; this markup has: {known}")
+        return self.points[:, self.markup.parts[name]]
+
+    def draw(self, image: Any, channels: str = "rgb") -> "Image.Image":
+        """Return a copy of the image with the faces drawn on it. Notebooks display it."""
+        from fastlm.drawing import draw
+
+        labels = None if self.ids is None else [str(number) for number in self.ids]
+        return draw(image, self.points, self.markup, labels=labels, channels=channels)

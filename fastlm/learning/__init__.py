@@ -1,0 +1,1 @@
+"""What the training of every method shares: crops, random samples and gradient descent."""

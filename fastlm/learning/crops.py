@@ -1,0 +1,109 @@
+"""Cut each labelled object out of its photo once, upright and at one size."""
+
+import tempfile
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastlm.geometry import fit_similarity
+from fastlm.kernels.jit import get_threads
+from fastlm.kernels.warp import MAX_SIDE, warp_crops
+from fastlm.sources import sources_for
+
+CROP_RADIUS = 50  # the RMS radius of a shape in its crop, at a zoom of 1
+CENTRE = (MAX_SIDE - 1) / 2 * (1 + 1j)
+_N_BACKGROUNDS = 3000
+_IN_MEMORY = 4096  # crops; more go to a temporary file that the system pages in and out
+
+
+@dataclass(frozen=True, eq=False)
+class Crops:
+    """Training objects, each in the frame of the mean shape.
+
+    Attributes
+    ----------
+    pixels : (n, 256, 256) uint8
+        A point z of `shapes` lies at `CENTRE + CROP_RADIUS * zoom * z`.
+    backgrounds : (m, 256, 256) uint8
+        Other parts of some of the photos.
+    shapes : (n, N) complex64
+        The labels, with a best guess where a point is unlabelled.
+    labelled : (n, N) bool
+    starts : (n, k, N) complex64
+        Where the mean shape is put by each kind of box that the model has to accept.
+    mean : (N,) complex64
+    zoom : float
+        Below 1 when the landmarks cover only a small part of the object. Scales every radius.
+    """
+
+    pixels: np.ndarray
+    backgrounds: np.ndarray
+    shapes: np.ndarray
+    labelled: np.ndarray
+    starts: np.ndarray
+    mean: np.ndarray
+    zoom: float
+
+
+def complete_shapes(shapes: np.ndarray, mean: np.ndarray) -> np.ndarray:
+    """Fill the NaN points of complex shapes with their conditional mean under a Gaussian."""
+    a, b = fit_similarity(mean, shapes)
+    offsets = ((shapes - b) / a - mean).astype(np.complex128).view(np.float64)
+    missing = np.isnan(shapes).repeat(2, axis=1)
+    offsets[missing] = 0
+    for _ in range(3 if missing.any() else 0):
+        covariance = offsets.T @ offsets / len(offsets)
+        precision = np.linalg.inv(covariance + 1e-4 * np.eye(len(covariance)))
+        for row in np.flatnonzero(missing.any(1)):
+            lost = missing[row]
+            pull = precision[np.ix_(lost, ~lost)] @ offsets[row, ~lost]
+            offsets[row, lost] = -np.linalg.solve(precision[np.ix_(lost, lost)], pull)
+    return (a * (mean + offsets.view(np.complex128)) + b).astype(np.complex64)
+
+
+def cut_crops(
+    image_of: Callable[[int], np.ndarray],
+    shapes: np.ndarray,
+    starts: np.ndarray,
+    mean: np.ndarray,
+    zoom: float,
+    progress: Callable[..., Any],
+) -> Crops:
+    """Crop complex (n, N) labelled shapes, holding only one photo a thread in memory."""
+    whole = complete_shapes(shapes, mean)
+    a, b = fit_similarity(mean, whole)
+    size = (len(shapes), MAX_SIDE, MAX_SIDE)
+    if len(shapes) <= _IN_MEMORY:
+        pixels = np.empty(size, np.uint8)
+    else:
+        with tempfile.TemporaryFile() as file:
+            pixels = np.asarray(np.memmap(file, np.uint8, "w+", shape=size))
+    every = -(-len(shapes) // _N_BACKGROUNDS)
+    backgrounds = np.empty_like(pixels[::every], order="C")
+    chance = np.random.default_rng(0).random((len(shapes), 4))
+
+    def crop(image: np.ndarray, pose: complex, centre: complex, out: np.ndarray) -> None:
+        sources = sources_for([image], [0], centre + pose / zoom * mean[None])
+        step = np.array([pose / (CROP_RADIUS * zoom)])
+        warp_crops(1, sources.table, step, centre - step * CENTRE, out[None])
+
+    def cut(row: int) -> None:
+        image, pose, centre = image_of(row), complex(a[row, 0]), complex(b[row, 0])
+        crop(image, pose, centre, pixels[row])
+        if row % every == 0:
+            x, y, turn, size = chance[row]
+            place = complex((0.1 + 0.8 * x) * image.shape[1], (0.1 + 0.8 * y) * image.shape[0])
+            # Near the object, only a small crop is sure not to show it whole.
+            largest = 1.0 if abs(place - centre) > 2 * abs(pose) / zoom else 0.45
+            pose *= (0.25 + size * (largest - 0.25)) * np.exp(2j * np.pi * turn)
+            crop(image, pose, place, backgrounds[row // every])
+
+    with ThreadPoolExecutor(get_threads()) as pool:
+        for _ in progress(pool.map(cut, range(len(shapes))), total=len(shapes), desc="Cropping"):
+            pass
+    starts = ((starts - b[:, None]) / a[:, None]).astype(np.complex64)
+    whole = ((whole - b) / a).astype(np.complex64)
+    return Crops(pixels, backgrounds, whole, ~np.isnan(shapes), starts, mean, zoom)

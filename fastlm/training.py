@@ -1,0 +1,180 @@
+"""Train a model of any method on a dataset."""
+
+import inspect
+import json
+import os
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from fastlm import __version__
+from fastlm.aligner import Aligner
+from fastlm.boxes import MAX_COORDINATE, as_boxes
+from fastlm.cascade.train_judge import train_judge
+from fastlm.dataset import Dataset
+from fastlm.geometry import as_complex, mean_shape
+from fastlm.io.archive import digest, read_archive, write_archive
+from fastlm.io.images import as_array
+from fastlm.learning.crops import cut_crops
+from fastlm.learning.run import Run
+from fastlm.learning.samples import Sampler
+from fastlm.markup import infer_markup
+from fastlm.methods import Fitter, trainer
+from fastlm.model import Model
+from fastlm.placement import Placement, learn_placement
+
+MAX_LANDMARKS = 1024
+_MAX_HELD_OUT = 200
+
+
+def train(
+    data: Dataset,
+    method: str = "fast",
+    seed: int = 0,
+    *,
+    validation: float = 0.05,
+    mirror: Iterable[Sequence[int]] | bool | None = None,
+    faces: bool | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    progress: bool = True,
+    terms: str = "",
+    **settings: Any,
+) -> Model:
+    """Train a model. The same data, settings and seed give the same model.
+
+    Parameters
+    ----------
+    data : Dataset
+        With 2 to 1,024 landmarks. Boxes are optional, and points may be unlabelled.
+    method : {"fast", "sdm", "sparse", "clm"}
+    seed : int
+    validation : float
+        The share of the images, up to about 200, held out to show the error as training goes.
+    mirror : pairs of landmark indices, or False, optional
+        Which landmarks swap in a mirror. By default they are inferred from the mean shape, and an
+        asymmetric object isn't mirrored.
+    faces : bool, optional
+        Whether the model should run the face detector when it gets no boxes. By default, it does
+        if the detector finds the labelled objects.
+    checkpoint : path, optional
+        Progress is kept in this file, and an interrupted run resumes from it.
+    progress : bool
+        Show progress bars on standard error.
+    terms : str
+        The terms of use to record in the model.
+    **settings
+        The method's own, such as `epochs` for "fast".
+    """
+    train_fitter = trainer(method)
+    settings = _with_defaults(train_fitter, method, settings)
+    if not isinstance(seed, int | np.integer) or seed < 0:
+        raise ValueError(f"the seed must be a whole number from 0, not {seed!r}")
+    info = {
+        "settings": {**settings, "seed": int(seed), "validation": validation},
+        "data": {"name": data.name, "objects": len(data)},
+        "terms": terms,
+        "fastlm": __version__,
+    }
+    info = json.loads(json.dumps(info, default=_plain))
+    # Our own threads share out the work, which keeps every sum in one order.
+    with threadpool_limits(1, "blas"):
+        sampler, held_out, placement = prepare(data, validation, mirror, faces, progress)
+        identity = {"method": method, **info["settings"], "markup": sampler.markup.to_dict()}
+        save, resumed = _checkpoints(checkpoint, digest(identity, {"shapes": sampler.shapes}))
+        validate = held_out and (lambda fitter: validation_error(fitter, held_out))
+        run = Run(int(seed), progress, validate, save, resumed)
+        fitter = train_fitter(sampler, run, **settings)
+        n_judged = len(sampler.crops.shapes) * max(20, settings.get("epochs", 0) // 10)
+        judge = train_judge(sampler, fitter, run, min(n_judged, 400_000))
+    aligner = Aligner(fitter, judge, sampler.mean)
+    return Model(aligner, placement.placements, sampler.markup, method, placement.finds_faces, info)
+
+
+def prepare(
+    data: Dataset,
+    validation: float = 0.05,
+    mirror: Iterable[Sequence[int]] | bool | None = None,
+    faces: bool | None = None,
+    progress: bool = True,
+) -> tuple[Sampler, Sampler | None, Placement]:
+    """Check and crop a dataset. Return samplers of the training and the held-out objects."""
+    if not 0 <= validation < 1:
+        raise ValueError(f"validation must be a share from 0 to under 1, not {validation}")
+    _check(data)
+    markup = infer_markup(data.points, mirror)
+    mean = as_complex(mean_shape(data.points))
+    placement = learn_placement(data, mean, markup, faces)
+    held = data.held_out(min(validation, _MAX_HELD_OUT / len(data)))
+    held &= not held.all()
+
+    def sampler_of(rows: np.ndarray) -> Sampler:
+        def image_of(row: int) -> np.ndarray:
+            try:
+                return as_array(data.images[rows[row]])
+            except (OSError, ValueError) as error:
+                raise ValueError(f"{data.origin(rows[row])}: {error}") from None
+
+        shapes, starts = as_complex(data.points[rows]), placement.starts[rows]
+        bars = Run(show_progress=progress).progress
+        return Sampler(cut_crops(image_of, shapes, starts, mean, placement.zoom, bars), markup)
+
+    held_out = sampler_of(np.flatnonzero(held)) if held.any() else None
+    return sampler_of(np.flatnonzero(~held)), held_out, placement
+
+
+def validation_error(fitter: Fitter, held_out: Sampler) -> float:
+    """Return the mean error on unchanged crops, in percent of `Sampler.lengths`."""
+    samples = held_out.originals()
+    errors = abs(fitter.fit(samples.sources, samples.starts) - samples.truth) / samples.lengths
+    return 100 * float(errors[samples.labelled].mean())
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else vars(value)
+
+
+def _with_defaults(train_fitter: Any, method: str, settings: dict[str, Any]) -> dict[str, Any]:
+    _, _, *parameters = inspect.signature(train_fitter).parameters.values()
+    defaults = {parameter.name: parameter.default for parameter in parameters}
+    for name in settings.keys() - defaults.keys():
+        raise ValueError(f"method {method!r} has no setting {name!r}; it has {', '.join(defaults)}")
+    return defaults | settings
+
+
+def _check(data: Dataset) -> None:
+    points = data.points
+    if points.ndim != 3 or points.shape[::2] != (len(data), 2) or not len(data):
+        raise ValueError(f"{len(data)} images need points of shape (n, N, 2), not {points.shape}")
+    if not 2 <= points.shape[1] <= MAX_LANDMARKS:
+        raise ValueError(f"training takes 2 to {MAX_LANDMARKS} landmarks, not {points.shape[1]}")
+    extents = np.fmax.reduce(points, 1) - np.fmin.reduce(points, 1)
+    for faulty, fault in (
+        ((abs(points) > MAX_COORDINATE).any((1, 2)), "has a point far outside any image"),
+        (~(extents.max(1) > 0), "needs at least two labelled points that differ"),
+    ):
+        if faulty.any():
+            raise ValueError(f"{data.origin(int(faulty.argmax()))}: this object {fault}")
+    for landmark in np.flatnonzero(np.isnan(points).any(2).all(0)):
+        raise ValueError(f"landmark {landmark} is not labelled in any image")
+    if data.boxes is not None:
+        as_boxes(np.where(np.isnan(data.boxes).all(1, keepdims=True), [0, 0, 1, 1], data.boxes))
+
+
+def _checkpoints(
+    path: str | os.PathLike[str] | None, identity: str
+) -> tuple[Callable[[dict[str, np.ndarray]], None], dict[str, np.ndarray] | None]:
+    """Return how to save the state, and the state that an interrupted run left."""
+    if path is None:
+        return lambda state: None, None
+    resumed = None
+    if os.path.exists(path):
+        header, resumed = read_archive(path, "checkpoint")
+        if header.get("identity") != identity:
+            raise ValueError(f"{path} is from a run with other data or settings: delete it first")
+
+    def save(state: dict[str, np.ndarray]) -> None:
+        write_archive(path, "checkpoint", {"identity": identity}, state, compress=False)
+
+    return save, resumed
