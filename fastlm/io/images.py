@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
+from fastlm.io.atomic import atomic_write
+
 MAX_PIXELS = 150_000_000
 
 _FORMATS = {
@@ -45,6 +47,14 @@ def read_image(path: str | os.PathLike[str]) -> np.ndarray:
             " save it as 8-bit or grey, or pass it as an array"
         )
     return pixels
+
+
+def write_image(picture: Image.Image, path: str | os.PathLike[str]) -> None:
+    """Save a picture atomically: as PNG if its name ends in .png, else as JPEG."""
+    with atomic_write(path) as file:
+        picture.save(
+            file, "PNG" if os.fspath(path).lower().endswith(".png") else "JPEG", quality=92
+        )
 
 
 def image_size(path: str | os.PathLike[str]) -> tuple[int, int]:

@@ -1,0 +1,38 @@
+"""`fastlm info`."""
+
+import json
+import platform
+from importlib.metadata import version
+
+import click
+
+import fastlm
+
+
+@click.command()
+@click.argument("model_name", metavar="[MODEL]", default="face68")
+def info(model_name: str) -> None:
+    """Describe a model (by default face68) and this installation."""
+    from fastlm.kernels.jit import get_threads
+
+    model = fastlm.load(model_name)
+    markup = model.markup
+    libraries = (f"{name} {version(name)}" for name in ("numba", "numpy", "pillow"))
+    facts = [
+        ("model", model_name),
+        ("method", model.method),
+        ("markup", f"{markup.name}, {markup.n_points} landmarks"),
+        ("parts", ", ".join(markup.parts)),
+        ("without boxes", "finds faces" if model.finds_faces else "aligns whole images"),
+        *(("trained by" if key == "fastlm" else key, fact) for key, fact in model.info.items()),
+        ("installed", f"fastlm {fastlm.__version__}, {', '.join(libraries)}"),
+        ("python", f"{platform.python_version()} on {platform.system()} {platform.machine()}"),
+        ("threads", get_threads()),
+    ]
+    for name, fact in facts:
+        click.echo(f"{_plain(name):14} {_plain(fact) or '-'}")
+
+
+def _plain(fact: object) -> str:
+    """Spell out control characters, which a model file could hold."""
+    return fact if isinstance(fact, str) and fact.isprintable() else json.dumps(fact)
