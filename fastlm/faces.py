@@ -11,6 +11,8 @@ from fastlm.markup import Markup
 if TYPE_CHECKING:
     from PIL import Image
 
+    from fastlm.cropping import Crops
+
 _COLUMNS = "points", "boxes", "scores", "confidence", "image_index", "ids"
 
 
@@ -78,3 +80,29 @@ class Faces:
 
         labels = None if self.ids is None else [str(number) for number in self.ids]
         return draw(image, self.points, self.markup, labels=labels, channels=channels)
+
+    def crops(
+        self, image: Any, size: int = 112, padding: float = 0.0, channels: str = "rgb"
+    ) -> "Crops":
+        """Cut out each face, aligned to the ArcFace template.
+
+        Parameters
+        ----------
+        image : array, Pillow image or path, or the list of images given to `align_batch`
+        size : int
+            The side of a crop, in pixels.
+        padding : float
+            What to add on every side, as a fraction of the side of the template.
+        channels : {"rgb", "bgr"}
+            The order of the colours, both of an array and of the crops.
+
+        Returns
+        -------
+        images : (n, size, size, 3) uint8
+        transforms : (n, 2, 3) float64
+            From the photo to each crop.
+        """
+        from fastlm.cropping import aligned_crops
+
+        points, index = self.points, self.image_index
+        return aligned_crops(image, points, index, self.markup, size, padding, channels)
