@@ -106,3 +106,14 @@ class Faces:
 
         points, index = self.points, self.image_index
         return aligned_crops(image, points, index, self.markup, size, padding, channels)
+
+    def pose(self) -> np.ndarray:
+        """Return each head's yaw, pitch and roll in degrees, as (n, 3) float32.
+
+        As seen in the image, yaw is positive when the nose points right, pitch when it points up,
+        and roll when the head tilts clockwise. Yaw and pitch are 0 for a head that faces the
+        camera. It needs the 68-point markup.
+        """
+        from fastlm.pose import head_pose
+
+        return head_pose(self.points, self.markup)
