@@ -14,6 +14,7 @@ _HOMES = {
     "Model": "model",
     "Report": "evaluation",
     "Tracker": "tracking",
+    "align_files": "batch",
     "evaluate": "evaluation",
     "load": "model",
     "read_dataset": "io.annotations",

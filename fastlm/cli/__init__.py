@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from fastlm import __version__
-from fastlm.cli.options import describe
+from fastlm.io.output import describe
 
 # Each is the function of that name in the module of that name.
 _COMMANDS = "demo", "align", "track", "search", "train", "evaluate", "info"

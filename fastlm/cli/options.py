@@ -1,10 +1,10 @@
 """The options and checks that commands share."""
 
-import os
-import tempfile
 from pathlib import Path
 
 import click
+
+from fastlm.io.output import check_output
 
 PATH = click.Path(path_type=Path)
 
@@ -34,28 +34,8 @@ threads_option = click.option(
 overwrite_option = click.option("--overwrite", is_flag=True, help="Replace existing output.")
 
 
-def check_output(path: Path, overwrite: bool) -> None:
-    """Refuse, before the work starts, a file that can't or mustn't be written."""
-    if path.is_dir():
-        raise IsADirectoryError(f"{path} is a folder; give -o a file name")
-    if path.is_file() and not overwrite:
-        raise FileExistsError(f"{path} already exists; choose another name, or pass --overwrite")
-    if path.is_file() or not path.exists():
-        try:
-            tempfile.TemporaryFile(dir=os.path.dirname(os.path.realpath(path))).close()
-        except OSError as error:
-            raise OSError(f"{path} cannot be written: {error.strerror}") from None
-
-
 def check_picture(path: Path, overwrite: bool) -> None:
     """Like `check_output`, for a picture."""
     if path.suffix.lower() not in (".png", ".jpg", ".jpeg"):
         raise ValueError(f"{path}: a picture's name must end in .png or .jpg")
     check_output(path, overwrite)
-
-
-def describe(error: Exception) -> str:
-    """Put an error on one line."""
-    if isinstance(error, OSError) and error.strerror:
-        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
-    return " ".join(str(error).splitlines())

@@ -8,7 +8,8 @@ from typing import Any
 import click
 
 import fastlm
-from fastlm.cli.options import PATH, check_output, overwrite_option, threads_option
+from fastlm.cli.options import PATH, overwrite_option, threads_option
+from fastlm.io.output import check_output
 
 
 def _parse_settings(

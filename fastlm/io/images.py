@@ -1,9 +1,9 @@
 """Reading images, and the gate that they pass before any kernel sees them."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
@@ -28,6 +28,14 @@ IMAGE_SUFFIXES = frozenset(" ".join(_FORMATS.values()).split())  # In lower case
 _TOO_LARGE = f"is past the limit of {MAX_PIXELS:,} pixels; scale it down"
 
 
+class Reduced(NamedTuple):
+    """Pixels, of which (x, y) is centred on `origin + step * (x, y)` in the upright photo."""
+
+    pixels: np.ndarray
+    step: int
+    origin: tuple[float, float]
+
+
 def read_image(path: str | os.PathLike[str]) -> np.ndarray:
     """Decode an image file, turned upright by its EXIF orientation.
 
@@ -36,7 +44,21 @@ def read_image(path: str | os.PathLike[str]) -> np.ndarray:
     (h, w), (h, w, 3) RGB or (h, w, 4) RGBA array, read-only
         uint8, or uint16, int32 or float32 for a grey file of that depth.
     """
+    return read_reduced(path).pixels
+
+
+def read_reduced(
+    path: str | os.PathLike[str], limit: Callable[[int, int], float] | None = None
+) -> Reduced:
+    """Like `read_image`, but given a `limit`, take the shortcuts that a JPEG file offers.
+
+    These are to decode only the luma, and to shrink by 2, 4 or 8, but by at most
+    `limit(longer side, shorter side)`. Other files are decoded whole.
+    """
+    step, origin = 1, (0.0, 0.0)
     with _opened(path) as image:
+        if limit is not None and image.format in ("JPEG", "MPO"):
+            step, origin = _draft(image, limit(max(image.size), min(image.size)))
         narrowed = image.mode in ("RGB", "RGBA") and ";16" in str(getattr(image, "tile", ""))
         ImageOps.exif_transpose(image, in_place=True)
         pixels = _pixels(image)
@@ -46,7 +68,21 @@ def read_image(path: str | os.PathLike[str]) -> np.ndarray:
             f"{path} is 16-bit colour that uses at most 12 bits, which Pillow cannot read;"
             " save it as 8-bit or grey, or pass it as an array"
         )
-    return pixels
+    return Reduced(pixels, step, origin)
+
+
+def _draft(image: Image.Image, limit: float) -> tuple[int, tuple[float, float]]:
+    width, height = image.size
+    step = next((step for step in (8, 4, 2) if step <= min(limit, width, height)), 1)
+    drafted = image.draft("L", (width // step, height // step))
+    step = round(width / drafted[1][2]) if drafted else 1
+    if step == 1:
+        return 1, (0.0, 0.0)
+    # The last column and row may overhang the photo, and turning it can make them the first.
+    turn = image.getexif().get(ExifTags.Base.Orientation)
+    right, bottom = -width % step * (turn in (2, 3, 7, 8)), -height % step * (turn in (3, 4, 6, 7))
+    left, top = (bottom, right) if turn in (5, 6, 7, 8) else (right, bottom)
+    return step, ((step - 1) / 2 - left, (step - 1) / 2 - top)
 
 
 def write_image(picture: Image.Image, path: str | os.PathLike[str]) -> None:

@@ -1,0 +1,34 @@
+"""Run a job on threads. Decoding, detection and alignment all release the GIL."""
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from fastlm.batch.job import Job, Task
+from fastlm.io.results import Result
+from fastlm.kernels.jit import get_threads
+
+
+def in_order(
+    submit: Callable[[list[Task]], Any], tasks: list[Task], chunk_size: int, window: int
+) -> Iterator[Result]:
+    """Yield the results of chunks in order, with at most `window` futures under way."""
+    pending: deque[Any] = deque()
+    try:
+        for start in range(0, len(tasks), chunk_size):
+            pending.append(submit(tasks[start : start + chunk_size]))
+            while pending and (len(pending) >= window or pending[0].done()):
+                yield from pending.popleft().result()
+        while pending:
+            yield from pending.popleft().result()
+    finally:
+        for future in pending:
+            future.cancel()
+
+
+def on_threads(job: Job, tasks: list[Task]) -> Generator[Result, None, None]:
+    n_threads = get_threads()
+    chunk_size = min(16, 1 + len(tasks) // (32 * n_threads))
+    with ThreadPoolExecutor(n_threads) as pool:
+        yield from in_order(lambda chunk: pool.submit(job, chunk), tasks, chunk_size, 4 * n_threads)

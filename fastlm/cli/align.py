@@ -1,0 +1,84 @@
+"""`fastlm align`."""
+
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import click
+
+import fastlm
+from fastlm.cli.options import PATH, model_option, overwrite_option, threads_option
+
+
+@click.command()
+@click.argument("inputs", nargs=-1, required=True, metavar="PHOTOS...")
+@click.option(
+    "-o",
+    "--output",
+    type=PATH,
+    help="A .csv, .jsonl, .json or .npz file, or a folder for .pts. By default, standard output.",
+)
+@click.option(
+    "--format",
+    type=click.Choice(["csv", "jsonl", "json", "npz", "pts"], case_sensitive=False),
+    help="By default, the output's suffix tells.",
+)
+@model_option
+@click.option("--boxes", type=PATH, help="Align these boxes, a table of image,x0,y0,x1,y1.")
+@click.option("--yunet", type=PATH, help="Find the faces with this YuNet .onnx file.")
+@click.option("--min-size", type=float, metavar="PIXELS", help="The smallest face to look for.")
+@click.option("--overlays", type=PATH, help="Draw the landmarks on copies in this folder.")
+@click.option("--crops", type=PATH, help="Save aligned 112x112 faces in this folder.")
+@click.option("--resume", is_flag=True, help="Finish an interrupted run.")
+@click.option("--scheduler", metavar="ADDRESS", help="Do the work on this Dask cluster.")
+@threads_option
+@overwrite_option
+def align(
+    inputs: tuple[str, ...],
+    output: Path | None,
+    model_name: str,
+    boxes: Path | None,
+    yunet: Path | None,
+    min_size: float | None,
+    scheduler: str | None,
+    **saving: Any,
+) -> None:
+    """Find the landmarks in photos.
+
+    PHOTOS are files, folders (read recursively), quoted glob patterns, .txt files with a path a
+    line, or - for such a list on standard input. A photo that fails is named and skipped, and
+    the exit status is then 1.
+    """
+    output = None if output == Path("-") else output
+    model, detector, client = fastlm.load(model_name), None, None
+    if yunet:
+        from fastlm.detection.yunet import YuNet
+
+        detector = YuNet(yunet)
+    with ExitStack() as stack:
+        if scheduler:
+            from fastlm.batch.cluster import connect
+
+            client = stack.enter_context(connect(scheduler))
+        collection = fastlm.align_files(
+            inputs,
+            model,
+            boxes=boxes,
+            detector=detector,
+            min_size=min_size,
+            client=client,
+            progress=output is not None or not sys.stdout.isatty(),
+        )
+        try:
+            summary = collection.save(output, **saving)
+        except KeyboardInterrupt:
+            advice = " Add --resume to go on." if output else ""
+            click.echo(f"\nInterrupted.{advice}", err=True)
+            sys.exit(130)
+    click.echo(
+        f"Photos: {summary.photos:,} ({summary.no_face:,} without a face,"
+        f" {summary.failed:,} failed). Faces: {summary.faces:,}.",
+        err=True,
+    )
+    sys.exit(1 if summary.failed else 0)

@@ -1,0 +1,88 @@
+import io
+import os
+
+import pytest
+
+from fastlm.io.listing import list_photos, locate_boxes
+
+ALL = ["a/1.jpg", "a/2.PNG", "a/deep/1.jpg", "b [x].jpg", "c.HEIC", "é.jpeg"]
+
+
+@pytest.fixture
+def tree(tmp_path, monkeypatch):
+    for name in [*ALL, "a/notes.doc", "a/._1.jpg", ".cache/1.jpg"]:
+        (tmp_path / "photos" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "photos" / name).touch()
+    monkeypatch.chdir(tmp_path)
+    return tmp_path / "photos"
+
+
+def names(*inputs):
+    return [os.path.relpath(photo, "photos") for photo in list_photos(inputs).photos]
+
+
+def test_folders_are_recursive_sorted_and_free_of_repeats(tree):
+    (tree / "a/loop").symlink_to(tree)
+    (tree / "self").symlink_to("self")
+    assert names("photos") == names("./photos/", "photos/a/deep", tree / "a/1.jpg") == ALL
+    assert names("photos/a/deep", "photos")[0] == "a/deep/1.jpg"
+
+
+def test_patterns(tree):
+    assert names("photos/**/*.jpg") == ["a/1.jpg", "a/deep/1.jpg", "b [x].jpg"]
+    assert names("photos/*") == names("photos/**") == ALL
+    assert names("photos/b [x].jpg") == ["b [x].jpg"]
+    assert list_photos(["photos/*/deep/*.jpg"]).root == str(tree)
+
+
+def test_up_from_a_link(tree):
+    os.symlink(tree / "a/deep", "link")
+    assert names("link/../1.jpg") == ["a/1.jpg"]
+    assert names("link/..") == ALL[:3]
+
+
+def test_missing_inputs(tree):
+    os.mkdir("empty")
+    for given in "fotos", "photos/*.gif", "empty", "list.txt":
+        with pytest.raises(FileNotFoundError):
+            list_photos([given])
+    assert names("photos/gone.jpg") == ["gone.jpg"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "é.jpeg\na/1.jpg\n",
+        "\ufeffé.jpeg\r\n\r\n  a\\1.jpg \r\n",
+        '# chosen\n"photos/e\u0301.jpeg"\r./photos/a/1.jpg',
+    ],
+)
+def test_lists_as_people_save_them(tree, text):
+    (tree / "list.TXT").write_bytes(text.encode())
+    assert names("photos/list.TXT") == ["é.jpeg", "a/1.jpg"]
+
+
+def test_a_list_that_fits_two_folders(tree, monkeypatch):
+    (tree / "a/deep/list.txt").write_text("1.jpg")
+    monkeypatch.chdir(tree / "a")
+    with pytest.raises(ValueError, match="full paths"):
+        list_photos(["deep/list.txt"])
+
+
+def test_a_list_on_standard_input(tree, monkeypatch):
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b"photos/a/2.PNG\n")))
+    assert names("-") == ["a/2.PNG"]
+
+
+@pytest.mark.parametrize("prefix", ["", "a/", "photos/a/", "../photos/a/"])
+def test_boxes_start_from_a_folder_that_fits(tree, prefix):
+    os.mkdir("tables")
+    with open("tables/boxes.csv", "w") as file:
+        file.write(f"image,x0,y0,x1,y1\n{prefix}1.jpg,1,2,3,4\n{prefix}deep/1.jpg,5,6,7,8\n")
+    located = locate_boxes("tables/boxes.csv", list_photos(["photos/a"]))
+    assert {photo: boxes.tolist() for photo, boxes in located.items()} == {
+        str(tree / "a/1.jpg"): [[1, 2, 3, 4]],
+        str(tree / "a/deep/1.jpg"): [[5, 6, 7, 8]],
+    }
+    with pytest.raises(ValueError, match="no box for any"):
+        locate_boxes("tables/boxes.csv", list_photos(["photos/c.HEIC"]))

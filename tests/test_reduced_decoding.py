@@ -1,0 +1,41 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from fastlm.io.images import read_image, read_reduced
+
+
+def centre_of_mass(pixels):
+    weights = np.where(pixels > 4, pixels, 0).astype(float)
+    ys, xs = np.indices(weights.shape)
+    return np.array([(xs * weights).sum(), (ys * weights).sum()]) / weights.sum()
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@given(
+    width=st.integers(150, 170), height=st.integers(120, 140), step=st.sampled_from([1, 2, 4, 8])
+)
+def test_a_spot_keeps_its_place(tmp_path_factory, orientation, width, height, step):
+    path = tmp_path_factory.getbasetemp() / "spot.jpg"
+    ys, xs = np.indices((height, width))
+    spot = 255 * np.exp(-((xs - 60.3) ** 2 + (ys - 70.6) ** 2) / 300)
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    Image.fromarray(spot.astype(np.uint8)).convert("RGB").save(path, quality=98, exif=exif)
+    reduced = read_reduced(path, lambda longer, shorter: step * 1.9)
+    assert reduced.step == step and reduced.pixels.ndim == 2
+    found = centre_of_mass(reduced.pixels) * step + reduced.origin
+    np.testing.assert_allclose(found, centre_of_mass(read_image(path)[..., 0]), atol=0.15)
+
+
+@pytest.mark.parametrize(
+    ("name", "mode", "size", "step"),
+    [("a.png", "RGB", 64, 1), ("a.jpg", "CMYK", 64, 8), ("a.jpg", "L", 3, 2), ("a.jpg", "L", 1, 1)],
+)
+def test_other_kinds_of_file(tmp_path, name, mode, size, step):
+    Image.new("RGB", (size, size), (90, 90, 90)).convert(mode).save(tmp_path / name)
+    reduced = read_reduced(tmp_path / name, lambda longer, shorter: 100)
+    assert reduced.step == step and len(reduced.pixels) == -(-size // step)
+    np.testing.assert_allclose(reduced.pixels, 90, atol=2)
