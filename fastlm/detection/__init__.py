@@ -1,0 +1,1 @@
+"""Finding faces: the bundled detector, its training, and an adapter for YuNet."""
