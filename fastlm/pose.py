@@ -31,9 +31,14 @@ MEAN_FACE = np.array(
 )
 
 
+def has_pose(markup: Markup) -> bool:
+    """Tell whether `head_pose` knows these landmarks."""
+    return markup.name == FACE68.name and markup.n_points == FACE68.n_points
+
+
 def head_pose(points: np.ndarray, markup: Markup) -> np.ndarray:
     """Return the (n, 3) yaw, pitch and roll of (n, 68, 2) points; see `Faces.pose`."""
-    if markup.name != FACE68.name or markup.n_points != FACE68.n_points:
+    if not has_pose(markup):
         raise ValueError(
             f"head pose needs the 68-point face markup, not {markup.name!r}; use face68"
         )

@@ -1,0 +1,165 @@
+"""`fastlm track`."""
+
+import os
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import IO, TYPE_CHECKING
+
+import click
+
+import fastlm
+from fastlm.cli.options import PATH, check_output, model_option, overwrite_option, threads_option
+
+if TYPE_CHECKING:
+    from fastlm.faces import Faces
+    from fastlm.io.video import Video, Window
+    from fastlm.markup import Markup
+    from fastlm.tracking import Tracker
+
+_STANDARD_OUTPUT = Path("-")
+
+
+@click.command()
+@click.argument("source")
+@click.option(
+    "-o",
+    "--output",
+    "outputs",
+    type=PATH,
+    multiple=True,
+    help="A .csv file (- for standard output), or an annotated .mp4, .mov, .mkv or .avi."
+    " Give it twice for both.",
+)
+@click.option("--show", is_flag=True, help="Open a window, as happens without -o. Q stops.")
+@model_option
+@click.option("--yunet", type=PATH, help="Find the faces with this YuNet .onnx file.")
+@click.option("--min-size", type=float, metavar="PIXELS", help="The smallest face to look for.")
+@click.option("--no-smooth", is_flag=True, help="Leave the points unfiltered.")
+@threads_option
+@overwrite_option
+def track(
+    source: str,
+    outputs: tuple[Path, ...],
+    show: bool,
+    model_name: str,
+    yunet: Path | None,
+    min_size: float | None,
+    no_smooth: bool,
+    overwrite: bool,
+) -> None:
+    """Follow the faces in a video or a camera.
+
+    SOURCE is a video file, or a camera's number such as 0. Ctrl-C ends a camera's recording and
+    keeps it.
+    """
+    from fastlm.io.atomic import atomic_write
+    from fastlm.io.video import Video, Window, write_video
+
+    table_path, video_path = _sort_outputs(outputs, source, overwrite)
+    model, detector = fastlm.load(model_name), None
+    if yunet:
+        from fastlm.detection.yunet import YuNet
+
+        detector = YuNet(yunet)
+    tracker = fastlm.Tracker(model, smooth=not no_smooth, detector=detector, min_size=min_size)
+    with ExitStack() as stack:
+        video = stack.enter_context(Video(source))
+        window = stack.enter_context(Window()) if show or not outputs else None
+        table = sys.stdout if table_path else None
+        if table_path and table_path != _STANDARD_OUTPUT:
+            table = stack.enter_context(atomic_write(table_path, "w"))
+        record = stack.enter_context(write_video(video_path, video.fps)) if video_path else None
+        fault = _run(tracker, video, table, record, window)
+    if fault:
+        raise fault
+
+
+def _sort_outputs(
+    outputs: tuple[Path, ...], source: str, overwrite: bool
+) -> tuple[Path | None, Path | None]:
+    """Return the table's and the video's path, once it is clear that they may be written."""
+    from fastlm.io.video import CODECS
+
+    tables, videos = [], []
+    for path in outputs:
+        if path == _STANDARD_OUTPUT or path.suffix.lower() == ".csv":
+            tables.append(path)
+        elif path.suffix.lower() in CODECS:
+            videos.append(path)
+        else:
+            raise ValueError(f"{path}: the output must end in one of .csv, {', '.join(CODECS)}")
+        if path.exists() and os.path.exists(source) and path.samefile(source):
+            raise ValueError(f"{path} is the video being read; choose another name")
+        if path != _STANDARD_OUTPUT:
+            check_output(path, overwrite)
+    if len(tables) > 1 or len(videos) > 1:
+        raise ValueError("-o takes at most one table and one video")
+    return next(iter(tables), None), next(iter(videos), None)
+
+
+def _run(
+    tracker: "Tracker",
+    video: "Video",
+    table: IO[str] | None,
+    record: Callable[[object], None] | None,
+    window: "Window | None",
+) -> OSError | None:
+    """Track to the end. A camera can't be replayed, so its fault is returned and its work kept."""
+    from tqdm import tqdm
+
+    from fastlm.io.video import CameraError
+
+    markup = tracker.model.markup
+    if table:
+        table.write(_header(markup))
+    n_frames = n_with_faces = n_recorded = 0
+    fault = None
+    hidden = True if table and table.isatty() else None  # None hides it unless on a terminal
+    try:
+        for image, time in tqdm(video, total=video.n_frames, unit="frame", disable=hidden):
+            faces = tracker.update(image, time)
+            if table:
+                table.write(_rows(n_frames, time, faces))
+                if video.live:
+                    table.flush()
+            n_frames, n_with_faces = n_frames + 1, n_with_faces + bool(faces)
+            picture = faces.draw(image) if record or window else None
+            # A camera seldom keeps its nominal rate: repeat or skip frames to keep to the clock.
+            while record and n_recorded < (round(time * video.fps) + 1 if video.live else n_frames):
+                record(picture)
+                n_recorded += 1
+            if window:
+                window.show(picture, time)
+                if window.closed:
+                    break
+    except (KeyboardInterrupt, CameraError) as error:
+        if not video.live or not n_frames:
+            raise
+        fault = error if isinstance(error, CameraError) else None
+    click.echo(f"Frames: {n_frames:,} ({n_with_faces:,} with a face).", err=True)
+    return fault
+
+
+def _header(markup: "Markup") -> str:
+    from fastlm.io.annotations import BOX_COLUMNS, point_columns
+    from fastlm.pose import has_pose
+
+    angles = ["yaw", "pitch", "roll"] if has_pose(markup) else []
+    columns = "frame", "time", "id", "score", *angles, *BOX_COLUMNS, *point_columns(markup.n_points)
+    return ",".join(columns) + "\n"
+
+
+def _rows(frame: int, time: float, faces: "Faces") -> str:
+    """Write a row for each face, or one with empty cells if there is none."""
+    import numpy as np
+
+    from fastlm.pose import has_pose
+
+    angles = [faces.pose()] if has_pose(faces.markup) else []
+    points = faces.points.reshape(len(faces), 2 * faces.markup.n_points)
+    numbers = np.column_stack([faces.ids, faces.scores, *angles, faces.boxes, points])  # type: ignore[list-item]
+    start, template = f"{frame},{time:.4f}", ",%d,%.4f" + ",%.2f" * (numbers.shape[1] - 2)
+    rows = [template % tuple(row) for row in numbers.tolist()] or ["," * numbers.shape[1]]
+    return "".join(f"{start}{row}\n" for row in rows)

@@ -1,0 +1,66 @@
+"""Synthetic video with known motion, for measuring and testing the tracker."""
+
+import functools
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFilter
+from skimage import data
+
+from fastlm.geometry import as_complex
+
+MIDDLE = 320 + 240j
+_FACE, _REACH = 224 + 122j, 100  # the centre of the astronaut's head, and the radius cut around it
+
+
+@functools.cache
+def _layers():
+    head = Image.fromarray(data.astronaut())
+    mask = Image.new("L", head.size)
+    ImageDraw.Draw(mask).circle((_FACE.real, _FACE.imag), _REACH, 255)
+    head.putalpha(mask.filter(ImageFilter.GaussianBlur(4)))
+    return Image.fromarray(data.coffee()).resize((640, 480)), head
+
+
+def scene(*centres, roll=0.0, scale=1.0):
+    """Return a 640x480 frame with a head at each complex centre, the last in front."""
+    background, head = _layers()
+    frame = background.copy()
+    back, reach = np.exp(-1j * np.radians(roll)) / scale, int(1.1 * _REACH * scale)
+    for centre in centres:
+        left, top = int(centre.real) - reach, int(centre.imag) - reach
+        # Pillow puts pixel centres at halves.
+        shift = _FACE + 0.5 + 0.5j + back * (complex(left, top) - centre - 0.5 - 0.5j)
+        matrix = back.real, -back.imag, shift.real, back.imag, back.real, shift.imag
+        moved = head.transform((2 * reach,) * 2, Image.AFFINE, matrix, Image.BILINEAR)
+        frame.paste(moved, (left, top), moved)
+    return np.asarray(frame)
+
+
+def noisy(frame, count, sigma):
+    """Yield copies of a frame with Gaussian sensor noise of `sigma` grey levels."""
+    random = np.random.default_rng(0)
+    noise = (sigma * random.standard_normal(2 * frame.size, np.float32)).round().astype(np.int16)
+    for start in random.choice(frame.size, count, replace=False):
+        grain = noise[start : start + frame.size].reshape(frame.shape)
+        yield (frame + grain).clip(0, 255).astype(np.uint8)
+
+
+def follow(tracker, frames, fps=30):
+    """Return the tracker's result for each frame."""
+    return [tracker.update(frame, index / fps) for index, frame in enumerate(frames)]
+
+
+def shapes_of(results):
+    """Return the complex (frames, N) points of the only face in each result."""
+    return as_complex(np.array([faces.points.squeeze(0) for faces in results], np.float64))
+
+
+def jitter(shapes):
+    """Return the RMS distance of points from their mean place, and from their last place."""
+    return np.sqrt(shapes.var(0).mean()), np.sqrt(np.mean(abs(np.diff(shapes, axis=0)) ** 2))
+
+
+def lag(shapes, truth):
+    """Return the delay, in frames, that best explains how complex shapes miss the true ones."""
+    velocity = np.gradient(truth, axis=0)
+    return ((truth - shapes) * velocity.conj()).real.sum() / (abs(velocity) ** 2).sum()

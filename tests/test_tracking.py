@@ -1,0 +1,232 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image, ImageDraw
+from scenes import MIDDLE, follow, jitter, lag, noisy, scene, shapes_of
+
+import fastlm
+from fastlm import Tracker
+from fastlm.geometry import as_complex, as_points
+from fastlm.smoothing import ShapeFilter
+
+LEFT, RIGHT = 140 + 240j, 500 + 240j
+RING = 40 * np.exp(2j * np.pi * np.arange(30) / 30)
+
+
+@pytest.fixture(scope="module")
+def model():
+    return fastlm.load()
+
+
+def ids(results):
+    return [faces.ids.tolist() for faces in results]
+
+
+def centres(faces):
+    return as_complex(faces.points.mean(1))
+
+
+def filtered(shapes, interval=1 / 30):
+    smoother = ShapeFilter(shapes[0])
+    return np.array([smoother.update(shape, interval) for shape in shapes.astype(np.complex64)])
+
+
+@given(st.floats(0.01, 100), st.floats(-3, 3), st.floats(-500, 500))
+def test_the_filter_acts_alike_at_any_scale_roll_and_place(scale, roll, shift):
+    shapes = RING + (np.random.default_rng(0).normal(0, 0.5, (20, 30, 2)) @ [1, 1j]).cumsum(0)
+    a = scale * np.exp(1j * roll)
+    moved = filtered(a * (shapes + shift)) / a - shift
+    np.testing.assert_allclose(moved, filtered(shapes), atol=0.01)
+
+
+@pytest.mark.parametrize("fps", [10, 30, 240])
+def test_the_filter_goes_by_time_and_not_by_frames(fps):
+    creep = RING + np.r_[0, np.full(fps // 2, 1e-4)][:, None]  # too slow to raise the cutoff
+    taken = (filtered(creep, 1 / fps) - RING)[-1].mean().real / 1e-4
+    assert taken == pytest.approx(1 - np.exp(-2 * np.pi * 0.3 * 0.5), abs=0.03)
+
+
+def test_the_filter_passes_a_blink_and_holds_the_rest():
+    shapes = RING + np.random.default_rng(0).normal(0, 0.2, (50, 30, 2)) @ [1, 1j]
+    shapes[40:44, :2] += np.array([[2j], [5j], [5j], [2j]])
+    moves = abs(filtered(shapes) - RING)[40:]
+    assert moves[:, :2].max() > 4.5 and moves[:, 2:].mean() < 0.3
+
+
+def test_the_filter_takes_a_shape_with_no_extent():
+    np.testing.assert_allclose(filtered(np.array([[0j], [5], [5]]))[-1], [5])
+
+
+def test_follows_a_roll_to_60_degrees_and_beyond(model):
+    angles = np.arange(0, 121, 3)
+    results = follow(Tracker(model), (scene(MIDDLE, roll=angle) for angle in angles))
+    assert ids(results) == [[0]] * len(angles)
+    rolls = np.concatenate([faces.pose()[:, 2] for faces in results])
+    np.testing.assert_allclose(rolls - rolls[0], angles, atol=3)
+
+
+@pytest.mark.parametrize("phase", range(8))
+def test_drops_a_face_and_finds_another(model, phase):
+    frames = [scene(LEFT)] * 2 + [scene()] * (5 + phase) + [scene(RIGHT)] * 10
+    results = follow(Tracker(model), frames)
+    assert ids(results[:2]) == [[0], [0]] and not any(results[2:-10])
+    assert ids(results)[-1] == [1]
+    empty = results[2]
+    assert empty.points.shape == (0, 68, 2) and empty.confidence.shape == (0, 68)
+    assert empty.boxes.shape == (0, 4) and empty.ids.dtype == np.int64
+
+
+def test_drops_a_face_that_slides_out(model):
+    places = np.arange(540, 800, 10)
+    results = follow(Tracker(model), (scene(x + 240j) for x in places))
+    seen = np.array([len(faces) for faces in results])
+    assert seen[places < 600].all() and not seen[places > 690].any()
+
+
+def test_an_id_outlasts_only_a_short_absence(model):
+    here, gone = [scene(MIDDLE, roll=angle) for angle in range(0, 61, 10)], [scene()]
+    frames = here + gone * 20 + here[-1:] + gone * 40 + here[:1] * 8
+    results = ids(follow(Tracker(model), frames))
+    assert results[len(here) + 20] == [0] and results[-1] == [1]
+
+
+def test_catches_a_jump_at_once(model):
+    results = follow(Tracker(model), [scene(MIDDLE), scene(MIDDLE + 60), scene(MIDDLE - 45j + 30)])
+    assert ids(results) == [[0]] * 3
+    np.testing.assert_allclose(centres(results[1]) - centres(results[0]), [60], atol=2)
+
+
+def test_ids_stay_with_their_faces(model):
+    frames = [scene(RIGHT)] + [scene(LEFT + 5j * step, RIGHT - 5j * step) for step in range(12)]
+    results = follow(Tracker(model), [*frames, scene(LEFT + 60j)])
+    assert ids(results)[-2:] == [[0, 1], [1]]
+    assert abs(centres(results[-2]) - [RIGHT - 55j, LEFT + 55j]).max() < 20
+
+
+@pytest.mark.parametrize("arrives_first", [True, False])
+def test_two_tracks_never_share_a_face(model, arrives_first):
+    still, path = MIDDLE + 100, np.linspace(MIDDLE - 140, MIDDLE + 100, 21)
+    first = scene(path[0] if arrives_first else still)
+    frames = [first] + [scene(still, path[0])] * 8 + [scene(still, x) for x in path]
+    results = follow(Tracker(model), frames + frames[-1:] * 40)
+    assert ids(results)[8] == [0, 1]
+    assert ids(results)[-40:] == [[0 if arrives_first else 1]] * 40
+
+
+def test_jitter_is_under_a_third_of_per_frame_alignment(model):
+    frames = list(noisy(scene(MIDDLE), 70, 5))
+    aligned = jitter(shapes_of(map(model.align, frames[20:])))
+    steady, raw = (
+        jitter(shapes_of(follow(Tracker(model, smooth=smooth), frames)[20:]))
+        for smooth in (True, False)
+    )
+    assert np.divide(steady, aligned).max() < 1 / 3 and np.divide(raw, aligned).min() > 0.6
+
+
+@pytest.mark.parametrize("reach", [5, 100])
+def test_lag_is_under_a_frame(model, reach):
+    path = MIDDLE + reach * np.sin(np.pi * np.arange(31) / 30)
+    shapes = shapes_of(follow(Tracker(model), map(scene, path)))
+    assert abs(lag(shapes, shapes[0] - path[0] + path[:, None])) < 1
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        [None] * 5,
+        [7] * 5,
+        [4, 3, 2, 1, 0],
+        [0, None, 2 / 30, None, 4 / 30],
+        [0, 1 / 30, -9, -9, None],
+    ],
+)
+def test_odd_times_count_as_the_usual_interval(model, times):
+    frames, tracker = [scene(MIDDLE + 0.3 * step) for step in range(5)], Tracker(model)
+    results = list(map(tracker.update, frames, times))
+    expected = shapes_of(follow(Tracker(model), frames))
+    np.testing.assert_allclose(shapes_of(results), expected, atol=0.01)
+
+
+def test_sparse_frames_are_searched_whole(model):
+    results = follow(Tracker(model), [scene(), scene(LEFT), scene(LEFT, RIGHT)], fps=2)
+    assert ids(results) == [[], [0], [0, 1]]
+
+
+def test_frames_may_change_size_and_kind(model):
+    frame = scene(MIDDLE)
+    large = Image.fromarray(frame).resize((1280, 960))
+    frames = [frame, large, frame.mean(2) / 255, np.zeros((1, 1), np.uint8), frame]
+    results = follow(Tracker(model), frames)
+    assert ids(results) == [[0], [0], [0], [], [0]]
+    np.testing.assert_allclose(results[1].points / 2, results[0].points, atol=3)
+    np.testing.assert_allclose(results[4].points, results[0].points, atol=3)
+
+
+def test_results_are_the_callers_to_change(model):
+    tracker, frame = Tracker(model, smooth=False), scene(MIDDLE)
+    tracker.update(frame).points[:] = 0
+    assert abs(centres(tracker.update(frame)) - MIDDLE) < 20
+
+
+def test_a_detector_gets_rgb_now_and_then(model, monkeypatch):
+    monkeypatch.setattr("fastlm.tracking.bundled_detector", None)
+    frame, seen = scene(MIDDLE), []
+
+    def detector(image):
+        seen.append(np.array_equal(image, frame))
+        return [[272, 195, 96, 100], [276, 198, 96, 100], [20, 20, 80, 80]]
+
+    tracker = Tracker(model, detector=detector, box_format="xywh", channels="bgr")
+    assert ids(follow(tracker, [frame[..., ::-1].copy()] * 17)) == [[0]] * 17
+    assert seen == [True] * 3
+
+
+def test_min_size(model):
+    frame = scene(LEFT, scale=0.7)
+    assert len(Tracker(model).update(frame)) == 1
+    assert len(Tracker(model, min_size=200).update(frame)) == 0
+
+
+def fin(shape):
+    image = Image.new("L", (512, 512), 40)
+    ImageDraw.Draw(image).polygon([tuple(4 * point + 1.5) for point in as_points(shape)], fill=200)
+    return np.asarray(image.reduce(4))
+
+
+def test_follows_an_object_that_is_no_face(monkeypatch):
+    outline, random = np.array([-30 - 18j, 8 - 26j, 34 - 2j, 16 + 24j]), np.random.default_rng(0)
+    shapes = outline + 64 + 64j + random.normal(0, 2, (20, 4, 2)) @ [1, 1j]
+    data = fastlm.Dataset(list(map(fin, shapes)), as_points(shapes))
+    model = fastlm.train(data, "sdm", faces=False, progress=False)
+    monkeypatch.setattr("fastlm.tracking.bundled_detector", None)
+    monkeypatch.setattr("fastlm.model.bundled_detector", None)
+    path = outline * np.exp(0.1j * np.arange(15))[:, None] + 64 + 64j
+    blank = np.full((128, 128), 40, np.uint8)
+    results = follow(Tracker(model), [blank, *map(fin, path), blank])
+    assert ids(results) == [[], *[[0]] * 15, []]
+    assert abs(shapes_of(results[1:-1]) - path).mean() < 2
+
+
+def test_bad_input(model):
+    with pytest.raises(ValueError, match="needs a model"):
+        Tracker("face68")
+    with pytest.raises(ValueError, match="channels"):
+        Tracker(model, channels="grey")
+    tracker = Tracker(model)
+    with pytest.raises(ValueError, match="finite"):
+        tracker.update(scene(), np.nan)
+    with pytest.raises(ValueError, match="None"):
+        tracker.update(None)
+    assert len(tracker.update(scene(MIDDLE))) == 1
+
+
+@pytest.mark.parametrize("name", ["book", "sister", "walk"])
+def test_holds_the_face_through_a_real_clip(model, data_dir, name):
+    pytest.importorskip("cv2")
+    from fastlm.io.video import Video
+
+    tracker = Tracker(model)
+    with Video(data_dir / "video" / f"{name}.mkv") as video:
+        results = [tracker.update(*frame) for frame in video]
+    assert len(results) > 80 and ids(results) == [[0]] * len(results)
