@@ -1,0 +1,37 @@
+"""The supervised descent method (Xiong and De la Torre, 2013): one ridge regression a stage."""
+
+import numpy as np
+
+from fastlm.cascade.layers import Layer
+from fastlm.cascade.ridge import check_count, count_samples, gather, ridge
+from fastlm.cascade.stages import Cascade, Stage
+from fastlm.learning.run import Run
+from fastlm.learning.samples import Sampler
+from fastlm.nesting import MAX_ITEMS
+
+_N_FEATURES = 68 * 48
+
+
+def train_sdm(
+    sampler: Sampler, run: Run, n_stages: int = 5, n_samples: int | None = None
+) -> Cascade:
+    """Train each stage on `n_samples` new samples: by default 500 * sqrt(objects), up to 50,000."""
+    check_count("n_stages", n_stages, MAX_ITEMS)
+    n_samples, mean = count_samples(sampler, n_samples), sampler.mean
+    stages = list(Cascade.from_arrays(run.resumed, mean).stages) if run.resumed else []
+    with run.progress(total=n_stages, initial=len(stages), desc="Training", unit="stage") as bar:
+        while len(stages) < n_stages:
+            stages.append(_next_stage(sampler, run, stages, n_samples))
+            cascade = Cascade(mean, stages)
+            run.finish_step(bar, cascade.arrays(), cascade)
+    return Cascade(mean, stages)
+
+
+def _next_stage(sampler: Sampler, run: Run, stages: list[Stage], n_samples: int) -> Stage:
+    advance = Cascade(sampler.mean, stages).fit if stages else None
+    # The kernel may add each descriptor's first two outputs to the result, so they stay blank.
+    examples = gather(sampler, run, len(stages), advance, n_samples, _N_FEATURES, n_blank=2)
+    weights, biases = ridge(examples, len(sampler.crops.shapes))
+    spare = (0, 0), (0, 1)  # every stage has room for a score after its increments
+    joint = Layer.quantise(np.pad(weights, spare)[None], np.pad(biases[None], spare))
+    return Stage(examples.radius, examples.landmarks, (examples.local,), (joint,))
