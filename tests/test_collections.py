@@ -93,6 +93,20 @@ def test_a_large_turned_photo(astronaut, options):
     assert abs((result.faces.points - expected.points).mean((0, 1))).max() < 1.5
 
 
+@pytest.mark.parametrize("sizes", [None, (90, 90, 200, 90, 90, 90, 90, 400)])
+def test_a_result_does_not_depend_on_its_chunk(sizes):
+    Image.fromarray(np.full((200, 200), np.nan, np.float32)).save("nan.tif")
+    paths = [*(f"photos/{name}" for name in STATUSES), "nan.tif", "large.jpg"]
+    Image.open(paths[0]).resize((1001, 667)).save("large.jpg")
+    boxes = [np.float32([[170, 80, 170 + size, 80 + size]]) for size in sizes or ()]
+    job, tasks = Job(fastlm.load()), list(zip(paths, boxes or [None] * 8, strict=True))
+    for task, together in zip(tasks, job(tasks), strict=True):
+        (alone,) = job([task])
+        assert (alone.path, alone.error) == (together.path, together.error)
+        assert alone.table.tobytes() == together.table.tobytes()
+    assert "NaN" in job(tasks)[6].error
+
+
 def test_a_detector_gets_colour():
     def detector(pixels):
         assert (pixels[..., 0] != pixels[..., 2]).any()
@@ -192,15 +206,15 @@ def test_bad_options_give_one_line(options, cause):
 
 @pytest.mark.parametrize("output", ["r.csv", "r.npz", "photos"])
 def test_resuming_after_ctrl_c(output, monkeypatch):
-    attempt, seen = Job._attempt, []
+    decode, seen = Job._decode, []
 
     def interrupted(job, path, boxes):
         seen.append(path)
         if path.endswith("cut.jpg") and seen.count(path) == 1:
             raise KeyboardInterrupt
-        return attempt(job, path, boxes)
+        return decode(job, path, boxes)
 
-    monkeypatch.setattr(Job, "_attempt", interrupted)
+    monkeypatch.setattr(Job, "_decode", interrupted)
     assert boxed("-o", output, "--crops", "crops").exit_code == 130
     assert "--resume" in boxed("-o", output, "--crops", "crops").stderr
     assert "other options" in align("photos", "-o", output, "--resume").stderr

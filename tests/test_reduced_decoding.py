@@ -24,7 +24,7 @@ def test_a_spot_keeps_its_place(tmp_path_factory, orientation, width, height, st
     exif = Image.Exif()
     exif[0x0112] = orientation
     Image.fromarray(spot.astype(np.uint8)).convert("RGB").save(path, quality=98, exif=exif)
-    reduced = read_reduced(path, lambda longer, shorter: step * 1.9)
+    reduced = read_reduced(path, step * 1.9)
     assert reduced.step == step and reduced.pixels.ndim == 2
     found = centre_of_mass(reduced.pixels) * step + reduced.origin
     np.testing.assert_allclose(found, centre_of_mass(read_image(path)[..., 0]), atol=0.15)
@@ -36,6 +36,6 @@ def test_a_spot_keeps_its_place(tmp_path_factory, orientation, width, height, st
 )
 def test_other_kinds_of_file(tmp_path, name, mode, size, step):
     Image.new("RGB", (size, size), (90, 90, 90)).convert(mode).save(tmp_path / name)
-    reduced = read_reduced(tmp_path / name, lambda longer, shorter: 100)
+    reduced = read_reduced(tmp_path / name, 100)
     assert reduced.step == step and len(reduced.pixels) == -(-size // step)
     np.testing.assert_allclose(reduced.pixels, 90, atol=2)

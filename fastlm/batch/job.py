@@ -1,26 +1,33 @@
-"""What is done to each photo. Photos go one by one, so that no result depends on its chunk."""
+"""What is done to a chunk of photos. No photo's result depends on the rest of its chunk."""
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
-from fastlm.faces import Faces
-from fastlm.io.images import Reduced, image_size, read_image, read_reduced, write_image
+from fastlm.io.images import Reduced, read_image, read_reduced, write_image
 from fastlm.io.mirror import Mirror
 from fastlm.io.output import describe
 from fastlm.io.results import Result
+from fastlm.kernels.jit import _Threads
 from fastlm.model import Model
 
 OVERLAY_ENDING = re.compile(r"\.landmarks\.jpg$")
 CROP_ENDING = re.compile(r"\.face\d+\.png$")
 DETAIL = 96  # Decoding shrinks no face below this many pixels, where the error starts to grow.
+_BATCH_BYTES = 4 << 20
 
 Task = tuple[str, np.ndarray | None]  # a photo, and its boxes unless they are to be found
+
+
+class _Decoded(NamedTuple):
+    path: str
+    boxes: np.ndarray | None
+    image: Reduced
 
 
 @dataclass(frozen=True)
@@ -34,56 +41,83 @@ class Job:
     crops: Mirror | None = None
 
     def __call__(self, tasks: list[Task]) -> list[Result]:
-        return [self._attempt(*task) for task in tasks]
-
-    def _attempt(self, path: str, boxes: np.ndarray | None) -> Result:
         """A photo's own fault becomes its result. Any other, such as a full disk, is raised."""
-        markup = self.model.markup
+        # The other cores have chunks of their own. While this is held, kernels start no threads.
+        held = _Threads.launch.acquire(blocking=False)
         try:
-            if boxes is not None and not len(boxes):
-                image_size(path)
-                return Result.from_bytes(path, b"", markup)
-            photo = self._decode(path, boxes)
-            colour = read_image(path) if self.overlays or self.crops else photo.pixels
-        except (OSError, ValueError) as error:
-            return self._failure(path, error)
+            results = {result.path: self._with_pictures(result) for result in self._results(tasks)}
+        finally:
+            if held:
+                _Threads.launch.release()
+        return [results[path] for path, _ in tasks]
+
+    def _results(self, tasks: list[Task]) -> Iterator[Result]:
+        # Batches are faster, but only this method is known to give the very same bits in them.
+        room = _BATCH_BYTES if self.model.method == "fast" else 0
+        batch: list[_Decoded] = []
+        for path, boxes in tasks:
+            try:
+                image = self._decode(path, boxes)
+            except (OSError, ValueError) as error:
+                yield self._failure(path, error)
+                continue
+            if batch and image.step != batch[0].image.step:
+                yield from self._align(batch)
+                batch = []
+            batch.append(_Decoded(path, boxes, image))
+            if sum(each.image.pixels.nbytes for each in batch) > room:
+                yield from self._align(batch)
+                batch = []
+        if batch:
+            yield from self._align(batch)
+
+    def _decode(self, path: str, boxes: np.ndarray | None) -> Reduced:
+        if self.detector is not None or not self.model.finds_faces:
+            return read_reduced(path)  # What the shortcuts cost is known only for our own faces.
+        if boxes is None:
+            return read_reduced(path, (self.min_size or 0) / DETAIL)
+        return read_reduced(path, (boxes[:, 2:] - boxes[:, :2]).min(initial=np.inf) / DETAIL)
+
+    def _align(self, batch: list[_Decoded]) -> list[Result]:
+        """Align photos that were shrunk by the same step."""
+        step = batch[0].image.step
+        origins = np.array([each.image.origin * 2 for each in batch], np.float32)
+        given = [each.boxes for each in batch if each.boxes is not None]
+        shrunk = [(boxes - origin) / step for boxes, origin in zip(given, origins, strict=False)]
         try:
-            faces = self._align(photo, boxes)
-            self._write_pictures(path, colour, faces)
+            faces = self.model.align_batch(
+                [each.image.pixels for each in batch],
+                shrunk or None,
+                detector=self.detector,
+                min_size=self.min_size and self.min_size / step,
+            )
         except ValueError as error:
-            return self._failure(path, error)
-        return Result.of(path, faces)
+            if len(batch) == 1:
+                return [self._failure(batch[0].path, error)]
+            return [result for each in batch for result in self._align([each])]
+        origins = origins[faces.image_index]
+        faces.points = faces.points * step + origins[:, None, :2]
+        faces.boxes = np.concatenate(given) if given else faces.boxes * step + origins
+        return Result.for_each([each.path for each in batch], faces)
 
     def _failure(self, path: str, error: Exception) -> Result:
         cause = describe(error).removeprefix(path).lstrip(": ").removeprefix("is ")
         return Result.from_bytes(path, b"", self.model.markup, cause or type(error).__name__)
 
-    def _decode(self, path: str, boxes: np.ndarray | None) -> Reduced:
-        if self.detector is not None or not self.model.finds_faces:
-            return read_reduced(path)  # What the shortcuts cost is known only for our own faces.
-        smallest = self.min_size if boxes is None else (boxes[:, 2:] - boxes[:, :2]).min()
-        return read_reduced(path, lambda longer, shorter: (smallest or 0) / DETAIL)
-
-    def _align(self, photo: Reduced, boxes: np.ndarray | None) -> Faces:
-        pixels, step, origin = photo
-        if step == 1:
-            return self.model.align(pixels, boxes, detector=self.detector, min_size=self.min_size)
-        corners = np.array(origin * 2, np.float32)
-        if boxes is None:
-            faces = self.model.align(pixels, min_size=self.min_size and self.min_size / step)
-        else:
-            faces = self.model.align(pixels, (boxes - corners) / step)
-        faces.points = faces.points * step + corners[:2]
-        faces.boxes = faces.boxes * step + corners if boxes is None else boxes
-        return faces
-
-    def _write_pictures(self, path: str, pixels: np.ndarray, faces: Faces) -> None:
-        pictures = {}
-        if self.overlays and len(faces):
-            pictures[f"{self.overlays.stem(path)}.landmarks.jpg"] = faces.draw(pixels)
-        if self.crops:
-            for face, crop in enumerate(faces.crops(pixels).images):
-                pictures[f"{self.crops.stem(path)}.face{face}.png"] = Image.fromarray(crop)
+    def _with_pictures(self, result: Result) -> Result:
+        if not (self.overlays or self.crops) or result.status != "ok":
+            return result
+        path, faces, pictures = result.path, result.faces, {}
+        try:
+            pixels = read_image(path)
+            if self.overlays:
+                pictures[f"{self.overlays.stem(path)}.landmarks.jpg"] = faces.draw(pixels)
+            if self.crops:
+                for face, crop in enumerate(faces.crops(pixels).images):
+                    pictures[f"{self.crops.stem(path)}.face{face}.png"] = Image.fromarray(crop)
+        except (OSError, ValueError) as error:
+            return self._failure(path, error)
         for name, picture in pictures.items():
             os.makedirs(os.path.dirname(name), exist_ok=True)
             write_image(picture, name)
+        return result

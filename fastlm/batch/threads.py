@@ -29,6 +29,6 @@ def in_order(
 
 def on_threads(job: Job, tasks: list[Task]) -> Generator[Result, None, None]:
     n_threads = get_threads()
-    chunk_size = min(16, 1 + len(tasks) // (32 * n_threads))
+    chunk_size = min(16, 1 + len(tasks) // (16 * n_threads))
     with ThreadPoolExecutor(n_threads) as pool:
         yield from in_order(lambda chunk: pool.submit(job, chunk), tasks, chunk_size, 4 * n_threads)

@@ -55,7 +55,7 @@ def align(
     if yunet:
         from fastlm.detection.yunet import YuNet
 
-        detector = YuNet(yunet)
+        detector = YuNet(yunet.absolute())  # Workers read it too, from their own folders.
     with ExitStack() as stack:
         if scheduler:
             from fastlm.batch.cluster import connect

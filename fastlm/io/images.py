@@ -1,7 +1,7 @@
 """Reading images, and the gate that they pass before any kernel sees them."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -47,18 +47,15 @@ def read_image(path: str | os.PathLike[str]) -> np.ndarray:
     return read_reduced(path).pixels
 
 
-def read_reduced(
-    path: str | os.PathLike[str], limit: Callable[[int, int], float] | None = None
-) -> Reduced:
-    """Like `read_image`, but given a `limit`, take the shortcuts that a JPEG file offers.
+def read_reduced(path: str | os.PathLike[str], max_step: float | None = None) -> Reduced:
+    """Like `read_image`, but given `max_step`, take the shortcuts that a JPEG file offers.
 
-    These are to decode only the luma, and to shrink by 2, 4 or 8, but by at most
-    `limit(longer side, shorter side)`. Other files are decoded whole.
+    These are to decode only the luma, and to shrink by 2, 4 or 8 if that is at most `max_step`.
     """
     step, origin = 1, (0.0, 0.0)
     with _opened(path) as image:
-        if limit is not None and image.format in ("JPEG", "MPO"):
-            step, origin = _draft(image, limit(max(image.size), min(image.size)))
+        if max_step is not None and image.format in ("JPEG", "MPO"):
+            step, origin = _draft(image, max_step)
         narrowed = image.mode in ("RGB", "RGBA") and ";16" in str(getattr(image, "tile", ""))
         ImageOps.exif_transpose(image, in_place=True)
         pixels = _pixels(image)
@@ -71,9 +68,9 @@ def read_reduced(
     return Reduced(pixels, step, origin)
 
 
-def _draft(image: Image.Image, limit: float) -> tuple[int, tuple[float, float]]:
+def _draft(image: Image.Image, max_step: float) -> tuple[int, tuple[float, float]]:
     width, height = image.size
-    step = next((step for step in (8, 4, 2) if step <= min(limit, width, height)), 1)
+    step = next((step for step in (8, 4, 2) if step <= min(max_step, width, height)), 1)
     drafted = image.draft("L", (width // step, height // step))
     step = round(width / drafted[1][2]) if drafted else 1
     if step == 1:

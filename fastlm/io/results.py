@@ -43,10 +43,15 @@ class Result:
     error: str = ""
 
     @classmethod
-    def of(cls, path: str, faces: Faces) -> "Result":
+    def for_each(cls, paths: list[str], faces: Faces) -> list["Result"]:
+        """Share out the faces of a batch."""
         points = faces.points.reshape(len(faces), 2 * faces.markup.n_points)
         columns = faces.scores[:, None], faces.boxes, points, faces.confidence
-        return cls(path, np.concatenate(columns, 1, dtype=np.float32), faces.markup)
+        table = np.concatenate(columns, 1, dtype=np.float32)
+        edges = faces.image_index.searchsorted(range(len(paths) + 1)).tolist()
+        return [
+            cls(path, table[edges[i] : edges[i + 1]], faces.markup) for i, path in enumerate(paths)
+        ]
 
     @classmethod
     def from_bytes(cls, path: str, table: bytes, markup: Markup, error: str = "") -> "Result":
