@@ -27,17 +27,18 @@ class Blinks:
     """Counts brief dips below one person's usual eye opening."""
 
     def __init__(self):
-        self.count, self.shut_at = 0, None
-        self.recent = deque(maxlen=90)
+        self.count, self.shut_at, self.usual = 0, None, 0.0
+        self.recent = deque(maxlen=30)  # short, since the opening changes with the head's pitch
 
     def update(self, eyes, time):
         self.recent.append(eyes)
-        usual = np.median(self.recent)
-        if self.shut_at is None and eyes < SHUT * usual:
-            self.shut_at = time
-        elif self.shut_at is not None and eyes > OPEN * usual:
-            self.count += time - self.shut_at <= LONGEST_BLINK
-            self.shut_at = None
+        if self.shut_at is None:
+            self.usual = np.median(self.recent)
+            self.shut_at = time if eyes < SHUT * self.usual else None
+        elif time - self.shut_at > LONGEST_BLINK:
+            self.shut_at, self.recent = None, deque([eyes], self.recent.maxlen)
+        elif eyes > OPEN * self.usual:
+            self.count, self.shut_at = self.count + 1, None
         return self.count
 
 

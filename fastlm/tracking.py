@@ -17,7 +17,8 @@ from fastlm.sources import sources_for
 # The scores needed to stay in view, to start from a detection, and to return without one.
 _HELD, _NEW, _SURE = 0.3, 0.5, 0.8
 _MEMORY = 1.0  # seconds for which a lost face keeps its id
-_SWEEP_SECONDS, _SWEEP_FRAMES = 0.3, 8  # one search of the whole frame spreads over at most these
+# A search of the whole frame starts at least this often, and is done in parts, one a frame.
+_SWEEP_SECONDS, _SWEEP_FRAMES, _MOST_PARTS = 0.35, 10, 8
 _USUAL_INTERVAL = 1 / 30
 _SAME_PLACE = 0.5  # two shapes whose points are nearer than this, in RMS radii, are one face
 _NEARBY = 2.0  # a face that is found this near to a lost one takes its id
@@ -47,7 +48,7 @@ class Tracker:
     smooth : bool
         Steady the points with a One Euro filter.
     channels, box_format, detector, min_size
-        As in `Model.align`. A `detector` is called once in up to 8 frames.
+        As in `Model.align`. A `detector` is called once in up to 10 frames.
     """
 
     def __init__(
@@ -71,7 +72,7 @@ class Tracker:
         self._size: tuple[int, ...] | None = None
         self._time: float | None = None
         self._interval = _USUAL_INTERVAL
-        self._part, self._n_parts = 0, 1
+        self._phase, self._period = 0, 1  # of the search, in frames
 
     def update(self, frame: Any, time: float | None = None) -> Faces:
         """Return the faces in the next frame, in the order of their `ids`.
@@ -89,7 +90,7 @@ class Tracker:
             self._resize(image.shape[:2])
         self._follow(image)
         if self._detector is not None:
-            if self._part == 0:
+            if self._phase == 0:
                 rgb = as_rgb8(image, self._channels if isinstance(frame, np.ndarray) else "rgb")
                 boxes = self._detector(rgb)
                 self._admit(self.model.align(image, boxes, box_format=self._box_format))
@@ -97,7 +98,7 @@ class Tracker:
             self._search(image)
         elif not self._in_view():
             self._admit(self.model.align(image))
-        self._part += 1
+        self._phase += 1
         self._tracks = [track for track in self._tracks if track.lost_for <= _MEMORY]
         return self._report()
 
@@ -115,9 +116,10 @@ class Tracker:
         self._time = (
             self._time + self._interval if time is None and self._time is not None else time
         )
-        if self._part == self._n_parts:
-            self._part = 0
-            self._n_parts = min(max(int(_SWEEP_SECONDS / self._interval), 1), _SWEEP_FRAMES)
+        resting = self._phase >= _MOST_PARTS
+        if self._phase == self._period or (resting and not self._in_view()):
+            self._phase = 0
+            self._period = min(max(int(_SWEEP_SECONDS / self._interval), 1), _SWEEP_FRAMES)
 
     def _resize(self, size: tuple[int, ...]) -> None:
         """Stretch the tracks to a frame of a new size, which is searched at once."""
@@ -126,7 +128,7 @@ class Tracker:
             for track in self._tracks:
                 track.shape = track.shape.real * across + 1j * down * track.shape.imag
                 track.filter = None
-        self._size, self._part, self._n_parts = size, 0, 1
+        self._size, self._phase, self._period = size, 0, 1
 
     def _fit(self, image: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         sources = sources_for([image], [0] * len(starts), starts)
@@ -161,8 +163,10 @@ class Tracker:
                 track.filter = None
 
     def _search(self, image: np.ndarray) -> None:
+        if self._phase >= _MOST_PARTS:
+            return
         known = bounding_boxes(self._points([track.shape for track in self._in_view()]))
-        part = self._part, self._n_parts
+        part = self._phase, min(self._period, _MOST_PARTS)
         found = bundled_detector().find(
             [image], check_candidates, self._min_size, part=part, known=known
         )

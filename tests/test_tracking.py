@@ -77,6 +77,12 @@ def test_drops_a_face_and_finds_another(model, phase):
     assert empty.boxes.shape == (0, 4) and empty.ids.dtype == np.int64
 
 
+@pytest.mark.parametrize("phase", range(10))
+def test_finds_a_second_face_within_ten_frames(model, phase):
+    frames = [scene(LEFT)] * (1 + phase) + [scene(LEFT, RIGHT)] * 10
+    assert ids(follow(Tracker(model), frames))[-1] == [0, 1]
+
+
 def test_drops_a_face_that_slides_out(model):
     places = np.arange(540, 800, 10)
     results = follow(Tracker(model), (scene(x + 240j) for x in places))
@@ -108,9 +114,9 @@ def test_ids_stay_with_their_faces(model):
 def test_two_tracks_never_share_a_face(model, arrives_first):
     still, path = MIDDLE + 100, np.linspace(MIDDLE - 140, MIDDLE + 100, 21)
     first = scene(path[0] if arrives_first else still)
-    frames = [first] + [scene(still, path[0])] * 8 + [scene(still, x) for x in path]
+    frames = [first] + [scene(still, path[0])] * 10 + [scene(still, x) for x in path]
     results = follow(Tracker(model), frames + frames[-1:] * 40)
-    assert ids(results)[8] == [0, 1]
+    assert ids(results)[10] == [0, 1]
     assert ids(results)[-40:] == [[0 if arrives_first else 1]] * 40
 
 
@@ -178,7 +184,7 @@ def test_a_detector_gets_rgb_now_and_then(model, monkeypatch):
         return [[272, 195, 96, 100], [276, 198, 96, 100], [20, 20, 80, 80]]
 
     tracker = Tracker(model, detector=detector, box_format="xywh", channels="bgr")
-    assert ids(follow(tracker, [frame[..., ::-1].copy()] * 17)) == [[0]] * 17
+    assert ids(follow(tracker, [frame[..., ::-1].copy()] * 21)) == [[0]] * 21
     assert seen == [True] * 3
 
 

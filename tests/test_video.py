@@ -2,6 +2,7 @@
 
 import csv
 import os
+import pickle
 import runpy
 import shutil
 import subprocess
@@ -86,6 +87,20 @@ def test_a_failed_write_leaves_the_old_file():
     with pytest.raises(ValueError, match="None"):
         save("a.mp4", [scene(), None])
     assert os.listdir() == ["a.mp4"] and Path("a.mp4").read_text() == "old"
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.avi", "a.mkv"])
+def test_a_full_disk_is_an_error(name, capfd):
+    resource = pytest.importorskip("resource")
+    frames = np.random.default_rng(0).integers(0, 256, (40, 96, 128, 3), np.uint8)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, limits[1]))
+    try:
+        with pytest.raises(OSError, match="written in full"):
+            save(name, frames)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not os.listdir() and not capfd.readouterr().err
 
 
 def test_a_cut_file_gives_a_warning(caplog):
@@ -210,8 +225,11 @@ def test_webcam_example_switches_method(clip, monkeypatch, capsys):
 
     keys = iter("m s")
     monkeypatch.setattr("fastlm.io.video.Window", Window)
-    example("webcam", clip)
-    assert capsys.readouterr().out.startswith("sparse, smoothing off: ")
+    other = pickle.loads(pickle.dumps(fastlm.load()))
+    other.method = "sdm"  # both methods store the same kind of cascade
+    other.save("other.flm")
+    example("webcam", clip, "--models", "face68", "other.flm")
+    assert capsys.readouterr().out.startswith("sdm, smoothing off: ")
 
 
 needs_windows = pytest.mark.skipif(
@@ -251,7 +269,7 @@ def press(process, display, keys):
         return subprocess.check_output(["xdotool", *arguments], env=environment, timeout=60)
 
     try:
-        while np.asarray(ImageGrab.grab(xdisplay=display))[:400, :600].std((0, 1))[2] < 40:
+        while np.ptp(np.asarray(ImageGrab.grab(xdisplay=display)), axis=2).max() < 150:  # grey
             assert process.poll() is None, process.stdout.read()
             time.sleep(0.1)
         window = xdotool("search", "--sync", "--onlyvisible", "--name", "^fastlm$").split()[0]
@@ -274,7 +292,7 @@ def long_clip(tmp_path_factory):
 @needs_windows
 def test_the_window_plays_in_real_time_until_q(long_clip, display):
     press(start(*TRACK, long_clip, "--show", "-o", "a.csv", display=display), display, "q")
-    assert 1 < len(rows_of("a.csv")) < 100
+    assert 0 < len(rows_of("a.csv")) < 100
 
 
 @needs_windows

@@ -47,7 +47,7 @@ def roll_row(model):
 def absence_rows(model):
     here, gone, elsewhere = scene(150 + 150j), scene(), scene(480 + 330j, scale=0.7)
     drops, returns = [], []
-    for phase in range(8):  # of the search
+    for phase in range(10):  # of the search
         results = follow(fastlm.Tracker(model), [here] * 5 + [gone] * (40 + phase))
         drops.append(sum(map(len, results[5:])))
         results = follow(fastlm.Tracker(model), [here] + [gone] * (9 + phase) + [elsewhere] * 20)

@@ -145,6 +145,7 @@ def write_video(path: str | os.PathLike[str], fps: float) -> Iterator[Callable[[
         raise ValueError(f"{path}: a video's name must end in one of {', '.join(CODECS)}")
     cv2 = opencv()
     writer, size, count = cv2.VideoWriter(), (0, 0), 0
+    incomplete = OSError(f"{path} could not be written in full; is the disk full?")
 
     def write(image: Any) -> None:
         nonlocal size, count
@@ -155,8 +156,11 @@ def write_video(path: str | os.PathLike[str], fps: float) -> Iterator[Callable[[
                 writer.open(temporary, cv2.VideoWriter.fourcc(*CODECS[suffix]), fps, size)
             if not writer.isOpened():
                 raise OSError(f"{path}: OpenCV cannot encode {size[0]}x{size[1]} at {fps:g} fps")
-        # OpenCV would drop a frame of another size.
-        writer.write(frame if frame.shape[1::-1] == size else cv2.resize(frame, size))
+        if frame.shape[1::-1] != size:  # OpenCV would drop it
+            frame = cv2.resize(frame, size)
+        with _quiet_opencv():
+            if writer.write(frame) is False:  # OpenCV 4 returns None either way
+                raise incomplete
         count += 1
 
     with tempfile.TemporaryDirectory(prefix=".fastlm", dir=target.parent) as folder:
@@ -166,8 +170,8 @@ def write_video(path: str | os.PathLike[str], fps: float) -> Iterator[Callable[[
         finally:
             writer.release()
         if count:
-            if _count_packets(temporary) < count:  # OpenCV raises nothing when a write fails
-                raise OSError(f"{path} could not be written in full; is the disk full?")
+            if _count_packets(temporary) < count:  # closing can fail silently too
+                raise incomplete
             os.replace(temporary, target)
 
 
