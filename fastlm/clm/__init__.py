@@ -1,0 +1,1 @@
+"""The constrained local model: local experts, held together by a shape prior."""

@@ -1,0 +1,85 @@
+"""Fit a constrained local model: search and shape fit in turns, coarse to fine."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastlm.clm.consensus import Trials
+from fastlm.clm.experts import Experts, Responses
+from fastlm.geometry import as_points
+from fastlm.nesting import nest, nest_list, unnest, unnest_list
+from fastlm.priors import ShapePrior
+from fastlm.sources import Sources
+
+_SPREAD = 1.8  # how far from its point a peak is sought, in nodes
+_STRIDE = 1.2
+_CHUNK_POINTS = 1 << 15  # their maps take 8 MB
+
+
+@dataclass(frozen=True, eq=False)
+class LocalModel:
+    """The fitter of the method "clm".
+
+    Attributes
+    ----------
+    mean : (N,) complex64
+    levels : tuple of Experts
+        Coarse to fine. The first also scores the trials.
+    trials : Trials
+    prior : ShapePrior
+    """
+
+    mean: np.ndarray
+    levels: tuple[Experts, ...]
+    trials: Trials
+    prior: ShapePrior
+
+    def fit(self, sources: Sources, starts: np.ndarray) -> np.ndarray:
+        """Initialise by RANSAC around complex64 (n, N) starts, and fit at every level."""
+        return self._run(sources, starts, self.levels, initialise=True)
+
+    def refine(self, sources: Sources, shapes: np.ndarray) -> np.ndarray:
+        """Fit from complex64 (n, N) shapes that are nearly right, without the coarsest level."""
+        return self._run(sources, shapes, self.levels[1:] or self.levels, initialise=False)
+
+    def _run(
+        self, sources: Sources, starts: np.ndarray, levels: Sequence[Experts], initialise: bool
+    ) -> np.ndarray:
+        fitted = np.array(starts, np.complex64, order="C")
+        size = _CHUNK_POINTS // len(self.mean) + 1
+        for first in range(0, len(fitted), size):
+            rows = slice(first, first + size)
+            chunk, shapes = sources.take(rows), fitted[rows]
+            for index, level in enumerate(levels):
+                responses = level.respond(chunk, shapes, self.mean)
+                if initialise and index == 0:
+                    shapes = self.trials.consensus(responses, shapes, self.mean)
+                shapes = self.constrain(level, responses, shapes)
+            fitted[rows] = shapes
+        return fitted
+
+    def constrain(self, level: Experts, responses: Responses, shapes: np.ndarray) -> np.ndarray:
+        """Return the plausible shapes that explain the peaks near `shapes`."""
+        peaks, confidences = responses.peaks(shapes, _SPREAD, _STRIDE)
+        noise = level.noise / level.radius
+        points = self.prior.fit(as_points(peaks), confidences, noise=noise, robust=level.robust)
+        return points.view(np.complex64)[..., 0]
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {
+            **nest_list("levels", [level.arrays() for level in self.levels]),
+            **nest("trials", self.trials.arrays()),
+            **nest("prior", self.prior.arrays()),
+        }
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray], mean: np.ndarray) -> "LocalModel":
+        levels = [Experts.from_arrays(each, len(mean)) for each in unnest_list("levels", arrays)]
+        if not levels:
+            raise ValueError("it has no experts")
+        prior = ShapePrior.from_arrays(unnest("prior", arrays))
+        if len(prior.mean) != len(mean):
+            raise ValueError(f"its shape prior has {len(prior.mean)} landmarks, not {len(mean)}")
+        trials = Trials.from_arrays(unnest("trials", arrays), len(mean))
+        return cls(mean, tuple(levels), trials, prior)
