@@ -20,7 +20,7 @@ _MEMORY = 1.0  # seconds for which a lost face keeps its id
 # A search of the whole frame starts at least this often, and is done in parts, one a frame.
 _SWEEP_SECONDS, _SWEEP_FRAMES, _MOST_PARTS = 0.35, 10, 8
 _USUAL_INTERVAL = 1 / 30
-_SAME_PLACE = 0.5  # two shapes whose points are nearer than this, in RMS radii, are one face
+_SAME_PLACE = 0.5  # two shapes that are nearer than this, in RMS radii, are one face
 _NEARBY = 2.0  # a face that is found this near to a lost one takes its id
 # A fit reaches nearly one RMS radius. Starts on this ring catch a face that has jumped two.
 _RING = 1.4 * np.exp(2j * np.pi * np.arange(6) / 6)[:, None]
@@ -214,6 +214,7 @@ class Tracker:
 
 
 def _gaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Return the (n, m) mean distances between complex shapes, in RMS radii of the larger."""
-    radii = np.maximum.outer(first.std(1), second.std(1)).clip(1e-6)
-    return abs(first[:, None] - second).mean(2) / radii
+    """Return how far (n, N) and (m, N) shapes differ in place and size, in the larger's radii."""
+    own, other = first.std(1)[:, None], second.std(1)
+    apart = abs(first.mean(1)[:, None] - second.mean(1))
+    return np.hypot(apart, own - other) / np.maximum(own, other).clip(1e-6)

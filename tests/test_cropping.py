@@ -8,6 +8,7 @@ from scipy.ndimage import gaussian_filter, map_coordinates
 from fastlm import Faces, Markup
 from fastlm.cropping import ARCFACE
 from fastlm.geometry import as_complex, as_points, bounding_boxes
+from fastlm.kernels.colour_crop import shrink_colour
 from fastlm.markup import FACE7
 
 TEMPLATE = as_points(ARCFACE)
@@ -58,6 +59,18 @@ def test_matches_area_means_anywhere(scale, roll, x, y, size):
     misses = abs(images[0] - area_means(SMOOTH, transforms[0], size))
     assert np.median(misses) < 2 and misses.max() < 50  # the photo's edge is a sharp step
     np.testing.assert_array_equal(faces.crops(np.asfortranarray(SMOOTH), size).images, images)
+
+
+@pytest.mark.parametrize("step", [1, 2, 4, 6])
+@given(st.integers(-30, 45), st.integers(-30, 45), st.integers(1, 25))
+def test_blocks_are_exact_means(step, left, top, side):
+    photo = np.random.default_rng(0).integers(0, 256, (37, 41, 3), np.uint8)
+    rows, patch = photo.reshape(37, -1), np.zeros((side, side + 1, 3), np.uint8)
+    rows.flags.writeable = False
+    shrink_colour(rows, left, top, step, patch.reshape(side, -1))
+    region = np.pad(photo, ((30, 200), (30, 200), (0, 0)))[top + 30 :, left + 30 :]
+    means = region[: side * step, : side * step].reshape(side, step, side, step, 3).mean((1, 3))
+    assert abs(patch[:, :-1] - means).max() < 0.501 and not patch[:, -1].any()
 
 
 @pytest.mark.parametrize("scale", [1.9, 2.3, 3.1, 5, 7.3, 13])

@@ -8,6 +8,7 @@ from scenes import MIDDLE, follow, jitter, lag, noisy, scene, shapes_of
 import fastlm
 from fastlm import Tracker
 from fastlm.geometry import as_complex, as_points
+from fastlm.model import BUNDLED
 from fastlm.smoothing import ShapeFilter
 
 LEFT, RIGHT = 140 + 240j, 500 + 240j
@@ -64,6 +65,13 @@ def test_follows_a_roll_to_60_degrees_and_beyond(model):
     assert ids(results) == [[0]] * len(angles)
     rolls = np.concatenate([faces.pose()[:, 2] for faces in results])
     np.testing.assert_allclose(rolls - rolls[0], angles, atol=3)
+
+
+@pytest.mark.parametrize("name", BUNDLED[1:])
+def test_every_bundled_method_tracks(name):
+    frames = [scene(MIDDLE + angle, roll=angle) for angle in range(0, 61, 4)] + [scene()] * 5
+    results = ids(follow(Tracker(fastlm.load(name)), frames))
+    assert results[:-5] == [[0]] * 16 and results[-1] == []
 
 
 @pytest.mark.parametrize("phase", range(8))

@@ -10,6 +10,7 @@ from fastlm.kernels.simd import convert, gather_words, load, minimum, ramp, shuf
 SHARP = 1.2  # up to this much shrinking, one bilinear sample makes a pixel
 
 _drop_fourth = shuffler([lane for lane in range(64) if lane % 4 < 3])
+_first_of_pairs = shuffler([lane for lane in range(31) if lane % 6 < 3])
 
 
 @kernel
@@ -22,7 +23,7 @@ def shrink_colour(photo: np.ndarray, left: int, top: int, step: int, patch: np.n
     if first >= stop:
         return
     count = 3 * (stop - first)
-    sums = np.empty(count + 1, np.float32)
+    sums = np.empty(count + 2, np.float32)
     share = np.float32(1 / step / step)
     for y in range(patch.shape[0]):
         low, high = max(top + y * step, 0), min(top + (y + 1) * step, photo.shape[0])
@@ -42,15 +43,26 @@ def shrink_colour(photo: np.ndarray, left: int, top: int, step: int, patch: np.n
 
 
 @inner
+def _rounded(values: Any) -> Any:
+    return convert(convert(values + 0.5, np.int32), np.uint8)
+
+
+@inner
 def _sum_blocks(
     sums: np.ndarray, width: int, skipped: int, step: int, share: float, out: np.ndarray
 ) -> None:
     x, start, stop = skipped // step, 0, step - skipped % step
     while start < width:
+        # The commonest step goes five blocks at a time.
+        if step == 2 and stop - start == 2 and start + 10 < width:
+            pairs = load(sums, 3 * start, 32) + load(sums, 3 * start + 3, 32)
+            store(out, 3 * x, _rounded(_first_of_pairs(pairs, pairs) * share))
+            x, start, stop = x + 5, start + 10, stop + 10
+            continue
         total = load(sums, 3 * start, 4)
         for column in range(start + 1, min(stop, width)):
             total += load(sums, 3 * column, 4)
-        store(out, 3 * x, convert(convert(total * share + 0.5, np.int32), np.uint8))
+        store(out, 3 * x, _rounded(total * share))
         x, start, stop = x + 1, stop, stop + step
     out[3 * x] = 0  # each store spills one byte
 
