@@ -37,6 +37,7 @@ SETTLED = 0.9  # a fit that scores less is tried again from its own box
 SAME_FACE = 0.55  # the share of the smaller box that two boxes on one face have in common
 _DETAIL = 36  # a converted image keeps at least this many pixels to the smallest face
 _TILES_AT_ONCE = 1024
+_MISFIT = "the detector's layers don't fit each other"
 _CORNERS = np.array([-0.5, -0.5, 0.5, 0.5], np.float32)
 _NO_BOXES = np.empty((0, 4), np.float32)
 
@@ -50,17 +51,18 @@ class Detector:
         Sees every window. Its first layer reads one descriptor, and its second 3x3 of those.
     verifier : layers
         Sees the scanner's peaks twice, each time in the window as it was last corrected.
+        Its first layer also reads one descriptor.
     """
 
     def __init__(self, scanner: Sequence[Layer], verifier: Sequence[Layer]) -> None:
         _check_sizes(scanner, SCAN_SIDE)
         _check_sizes(verifier, VERIFY_VIEW[1])
-        shared, *joint = scanner
-        if len(shared.weights) > 1 or shared.sizes[2] != BLOCK or len(joint[0].biases) > 1:
-            raise ValueError("the detector's layers don't fit each other")
+        if scanner[0].sizes[2] != BLOCK or any(len(layer.biases) > 1 for layer in scanner):
+            raise ValueError(_MISFIT)
         self.scanner, self.verifier = tuple(scanner), tuple(verifier)
+        shared, *joint = (_repeated(layer, GROUP) for layer in scanner)
         table, n_values = LayerTable(), 0
-        for chain in ([_grouped(shared)], [_grouped(layer) for layer in joint], verifier):
+        for chain in [shared], joint, [_repeated(verifier[0], VERIFY_VIEW[1] ** 2), *verifier[1:]]:
             in_at, out_at = 0, chain[0].sizes[0] * chain[0].sizes[1]
             for layer in chain:
                 in_at, out_at = out_at, table.add(layer, in_at, out_at)
@@ -183,15 +185,17 @@ def _distinct(
     return order[: keep_distinct(boxes, index, order, known, SAME_FACE)]
 
 
-def _grouped(layer: Layer) -> Layer:
-    """Let a layer take `GROUP` windows at once."""
-    scales, biases = (part[:1].repeat(GROUP, 0) for part in (layer.scales, layer.biases))
+def _repeated(layer: Layer, count: int) -> Layer:
+    """Apply a layer of one group to `count` groups of inputs."""
+    scales, biases = (part.repeat(count, 0) for part in (layer.scales, layer.biases))
     return replace(layer, scales=scales, biases=biases)
 
 
 def _check_sizes(layers: Sequence[Layer], side: int) -> None:
-    """Each layer must read all of the one before it, and the last must give one block."""
+    """The first layer reads each descriptor, and each later one all of the one before it."""
     sizes = [layer.sizes for layer in layers]
-    given = [side * side * DESCRIPTOR_SIZE] + [groups * n_out for groups, _, n_out in sizes]
-    if given != [groups * n_in for groups, n_in, _ in sizes] + [BLOCK] or len(layers) < 2:
-        raise ValueError("the detector's layers don't fit each other")
+    if not sizes or sizes[0][:2] != (1, DESCRIPTOR_SIZE):
+        raise ValueError(_MISFIT)
+    given = [side * side * sizes[0][2]] + [groups * n_out for groups, _, n_out in sizes[1:]]
+    if given != [groups * n_in for groups, n_in, _ in sizes[1:]] + [BLOCK]:
+        raise ValueError(_MISFIT)

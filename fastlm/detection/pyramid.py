@@ -22,7 +22,7 @@ def default_min_size(height: int, width: int) -> float:
 
 
 def checked_min_size(min_size: object) -> float:
-    if not isinstance(min_size, Real) or not SMALLEST_FACE <= float(min_size) <= MAX_COORDINATE:
+    if not isinstance(min_size, Real) or not SMALLEST_FACE <= min_size <= MAX_COORDINATE:
         raise ValueError(
             f"min_size must be a number of pixels from {SMALLEST_FACE} to {MAX_COORDINATE:,.0f},"
             f" not {min_size!r:.40}"
@@ -39,7 +39,7 @@ def _runs(first: int, stop: int) -> list[tuple[int, int]]:
 
 @functools.lru_cache(256)
 def plan_tiles(height: int, width: int, min_size: float, part: int, n_parts: int) -> np.ndarray:
-    """Return the (n, 6) tiles of one of several about equal parts of a search. Don't change them."""
+    """Return the (n, 6) tiles of one part of a search. They are cached: don't change them."""
     levels, size = [], _FIRST_LEVEL * min_size
     while size <= _LARGEST_LEVEL * min(height, width):
         pitch = size * PITCH / SCAN_FACE

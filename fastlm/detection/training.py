@@ -31,8 +31,9 @@ HELD_OUT = 0.08  # of the photos, on which the thresholds of `Detector` are chos
 _N_FACES, _N_OTHERS = 96, 160  # in a batch
 _REUSE = 6  # batches that show the same pictures, in other windows
 _N_ROUNDS = 12  # of mining
-_RATE, _DECAY = 6e-3, 0.05
+_RATE, _DECAY = 8e-3, 0.05
 _MOVE_WEIGHT = 0.3
+_MINING_FLOOR = -2.5  # of the scanner, a little below the one in use
 _NEVER = -60.0  # a floor that every logit passes
 
 # Returns the complex errors of windows: a shift in box sizes, and the logarithm of a pose.
@@ -48,14 +49,15 @@ class _Learner:
         view: tuple[int, int, int],
         local: Sequence[int],
         joint: Sequence[int],
+        face_weight: float,
     ) -> None:
-        self.view, self.layers = view, []
-        groups, width = view[1] ** 2, DESCRIPTOR_SIZE
+        self.view, self.face_weight, self.layers = view, face_weight, []
+        n_places, width = view[1] ** 2, DESCRIPTOR_SIZE
         for index, size in enumerate([*local, *joint, BLOCK]):
-            if index == len(local):
-                groups, width = 1, groups * width
+            groups = n_places if 0 < index < len(local) else 1
+            width *= n_places if index == len(local) else 1
             hidden = index < len(local) + len(joint)
-            self.layers.append(Dense(rng, (groups, width, size), hidden, not index, 1.4 * hidden))
+            self.layers.append(Dense(rng, (groups, width, size), hidden, gain=1.4 * hidden))
             width = size
 
     def learn(self, windows: Windows, moves: np.ndarray, rate: float) -> None:
@@ -67,16 +69,17 @@ class _Learner:
         values -= DESCRIPTOR_MEAN
         trail = []
         for layer in self.layers:
-            inputs = _regroup(values, len(layer.biases))
+            inputs = _regroup(values, *layer.weights.shape[:2])
             values = layer.forward(inputs)
             trail.append((layer, inputs, values))
         slopes = np.zeros_like(values)
         slopes[0, :, 0] = expit(values[0, :, 0]) - (np.arange(count) < n_faces)
+        slopes[0, :n_faces, 0] *= self.face_weight
         slopes[0, :n_faces, 1:5] = _MOVE_WEIGHT * (2 * (values[0, :n_faces, 1:5] - moves)).clip(
             -1, 1
         )
         for layer, inputs, outputs in reversed(trail):
-            slopes = _regroup(slopes, len(outputs))
+            slopes = _regroup(slopes, *outputs.shape[::2])
             slopes = layer.backward(inputs, outputs, slopes, rate, _DECAY, layer is not trail[0][0])
 
     def finish(self) -> list[Layer]:
@@ -84,11 +87,9 @@ class _Learner:
         return [first.finish(DESCRIPTOR_MEAN), *(layer.finish() for layer in later)]
 
 
-def _regroup(values: np.ndarray, groups: int) -> np.ndarray:
-    """Divide each row of (g, n, width) values among another number of groups."""
-    if len(values) == groups:
-        return values
-    return values.transpose(1, 0, 2).reshape(values.shape[1], groups, -1).transpose(1, 0, 2)
+def _regroup(values: np.ndarray, groups: int, width: int) -> np.ndarray:
+    """Divide (groups, n, width) values anew. One narrow group makes a layer shared."""
+    return values.transpose(1, 0, 2).reshape(-1, groups, width).transpose(1, 0, 2)
 
 
 def _without_moves(layers: Sequence[Layer]) -> list[Layer]:
@@ -149,9 +150,10 @@ def train_detector(data: Dataset, boxes: Sequence[np.ndarray], n_steps: int, run
     sampler = prepare(data, 0, faces=False, progress=run.show_progress)[0]
     photos = [np.asarray(Image.fromarray(as_rgb8(image)).convert("L")) for image in data.images]
     scenes = Scenes(photos, boxes, rng)
-    scanner = _Learner(rng, SCAN_VIEW, [BLOCK], [32])
-    verifier = _Learner(rng, VERIFY_VIEW, [32, 16], [128, 64])
-    n_tiles = max(n_steps // 4, 20)
+    # What the scanner misses is lost for good, so its faces count for more.
+    scanner = _Learner(rng, SCAN_VIEW, [BLOCK], [32], face_weight=2.5)
+    verifier = _Learner(rng, VERIFY_VIEW, [48, 16], [128, 64], face_weight=1.0)
+    n_tiles = max(n_steps // 20, 20)
 
     def hardest(detector: Detector, floors: Sequence[float], tiles: int, count: int) -> Windows:
         windows, logits = scenes.mine(detector, floors, rng, tiles)
@@ -159,20 +161,18 @@ def train_detector(data: Dataset, boxes: Sequence[np.ndarray], n_steps: int, run
 
     def fool_scanner(turn: int) -> Windows:
         if not turn:
-            return scenes.at_random(rng, 20 * n_tiles)
+            return scenes.at_random(rng, 15 * n_tiles)
         detector = Detector(_without_moves(scanner.finish()), verifier.finish())
-        return hardest(detector, [-4.0], n_tiles, 20 * n_tiles)
+        return hardest(detector, [_NEVER], n_tiles, 15 * n_tiles)
 
     def fool_verifier(turn: int) -> Windows:
-        detector = Detector(scanner.finish(), verifier.finish())
-        # Half of the rounds keep the windows as the scanner left them, and half as corrected.
-        if turn % 2:
-            return hardest(detector, [-2.0, _NEVER], 3 * n_tiles, 6 * n_tiles)
-        detector = Detector(detector.scanner, _without_moves(detector.verifier))
-        return hardest(detector, [-2.0, _NEVER], 3 * n_tiles, 6 * n_tiles)
+        # Every other round keeps the windows of the second look, and the rest those of the first.
+        layers = verifier.finish() if turn % 2 else _without_moves(verifier.finish())
+        detector = Detector(scanner.finish(), layers)
+        return hardest(detector, [_MINING_FLOOR, _NEVER], 8 * n_tiles, 16 * n_tiles)
 
     with threadpool_limits(1, "blas"):
-        _teach(scanner, sampler, _scanning_errors, fool_scanner, n_steps, run, rng)
+        _teach(scanner, sampler, _scanning_errors, fool_scanner, -(-n_steps // 3), run, rng)
         _teach(verifier, sampler, _verifying_errors, fool_verifier, n_steps, run, rng)
     return Detector(scanner.finish(), verifier.finish())
 
@@ -194,7 +194,7 @@ def all_boxes(data: Dataset, folder: Path, listed: Mapping[str, np.ndarray]) -> 
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.argument("faces", type=click.Path(exists=True, dir_okay=False))
 @click.option("-o", "--output", type=click.Path(dir_okay=False), required=True)
-@click.option("--steps", type=click.IntRange(1), default=30_000, help="Batches for each network.")
+@click.option("--steps", type=click.IntRange(1), default=30_000, help="Batches for the verifier.")
 @click.option("--seed", type=click.IntRange(0), default=0)
 @click.option("--terms", default="", help="The terms of use to record in the file.")
 def main(folder: Path, faces: str, output: str, steps: int, seed: int, terms: str) -> None:

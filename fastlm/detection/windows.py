@@ -12,6 +12,8 @@ from fastlm.kernels.detection import LOGIT, PITCH, SCAN_FACE, TILE_SIDE
 from fastlm.kernels.warp import (
     ADDRESS,
     HEIGHT,
+    MAX_WIDTH,
+    MIN_WIDTH,
     ORIGIN_X,
     ORIGIN_Y,
     ROW_BYTES,
@@ -19,13 +21,14 @@ from fastlm.kernels.warp import (
     warp_crops,
 )
 from fastlm.learning.samples import Augmentation, Sampler
-from fastlm.sources import converted_row, sources_of_stack
+from fastlm.sources import direct_row, sources_of_stack
 
 _BOX_RADIUS = 0.373  # the RMS radius of the 68 points, in sizes of their tight box
 _BOX_DROP = 0.035j  # from their centroid to the middle of that box
-_LOOKS = Augmentation(warped=0.6, stretch=0.1, occluded=0.2, blurred=0.4, rare_poses=1.5)
+_LOOKS = Augmentation(warped=0.7, stretch=0.14, occluded=0.3, blurred=0.5, rare_poses=2.0)
 _SIDE = 128  # of a picture of a face
 _CUT_OFF = 0.2  # the share of faces at the edge of their photo
+_DIM = 0.25  # the share of pictures, with and without a face, in poor light
 _N_DOODLES = 300
 
 
@@ -66,7 +69,15 @@ def draw_faces(
     steps, middle = poses / sizes, (_SIDE - 1) / 2 * (1 + 1j)
     pictures = np.empty((count, _SIDE, _SIDE), np.uint8)
     warp_crops(count, table, steps, centres - steps * middle, pictures)
+    for row in np.flatnonzero(rng.random(count) < _DIM):
+        pictures[row] = _dimmed(pictures[row], rng)
     return Windows(sources_of_stack(pictures).table, sizes + 0j, np.full(count, middle)), pictures
+
+
+def _dimmed(picture: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Lower the contrast, and add a sensor's noise."""
+    gain, noise = rng.uniform(0.15, 0.9), rng.random(picture.shape, np.float32)
+    return (picture * np.float32(gain) + noise * rng.uniform(0, 5 + 20 * gain)).astype(np.uint8)
 
 
 def _doodle(rng: np.random.Generator, side: int = 384) -> np.ndarray:
@@ -105,9 +116,12 @@ class Scenes:
                 [1, 0] * 2
             )
             scenes += [(photo, own), (photo[:, ::-1], mirrored), (255 - photo, own)]
-        described = [converted_row(photo, (0, 0, *photo.shape[::-1]), 1) for photo, _ in scenes]
-        self._table = np.array([row for row, _ in described], np.int64)
-        self._pixels = [pixels for _, pixels in described]
+        lit = (_dimmed(photo, rng) if rng.random() < _DIM else photo for photo, _ in scenes)
+        self._pixels = [np.ascontiguousarray(photo) for photo in lit]
+        rows = [direct_row(photo) for photo in self._pixels]
+        if None in rows:
+            raise ValueError(f"training photos must be {MIN_WIDTH} to {MAX_WIDTH} pixels wide")
+        self._table = np.array(rows, np.int64)
         self._sizes = np.zeros((len(scenes), max(map(len, boxes))), np.float32)
         self._centres = np.zeros(self._sizes.shape, np.complex64)
         for row, (_, own) in enumerate(scenes):
