@@ -176,6 +176,11 @@ def test_pictures_mirror_the_folders_and_are_never_inputs():
     assert sorted(os.listdir("crops/a")) == ["face.jpg.face0.png", "face.png.face0.png"]
 
 
+def test_a_name_too_long_for_its_picture_fails_alone():
+    os.link("photos/a/face.jpg", f"photos/a/{'x' * 250}.jpg")
+    assert fastlm.align_files("photos/a").save("r.csv", crops="crops") == (3, 2, 0, 1)
+
+
 @pytest.mark.parametrize(("output", "kept"), [("r.csv", "r.csv"), ("photos", "photos/wall.pts")])
 def test_nothing_is_overwritten_unasked(output, kept):
     Path(kept).write_text("mine")

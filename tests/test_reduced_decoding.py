@@ -30,6 +30,14 @@ def test_a_spot_keeps_its_place(tmp_path_factory, orientation, width, height, st
     np.testing.assert_allclose(found, centre_of_mass(read_image(path)[..., 0]), atol=0.15)
 
 
+@pytest.mark.parametrize("progressive", [False, True])
+def test_the_luma_is_pillows_own(tmp_path, astronaut, progressive):
+    Image.fromarray(astronaut[:101, :203]).save(tmp_path / "a.jpg", progressive=progressive)
+    with Image.open(tmp_path / "a.jpg") as image:
+        image.draft("L", None)
+        np.testing.assert_array_equal(read_reduced(tmp_path / "a.jpg", 1).pixels, image)
+
+
 @pytest.mark.parametrize(
     ("name", "mode", "size", "step"),
     [("a.png", "RGB", 64, 1), ("a.jpg", "CMYK", 64, 8), ("a.jpg", "L", 3, 2), ("a.jpg", "L", 1, 1)],

@@ -1,8 +1,8 @@
 """A folder of JPEGs to CSV on two cores: `fastlm align`, dlib scripts, and decoding alone.
 
-Every program runs as a command. Its start-up is its time on two photos, and its rate is that of
-the further photos. `--scaling` compares 5,000 files with 50,000, and `--accuracy` measures what
-the shortcuts in decoding cost.
+Every program runs as a command. Its start-up is its time on two small photos, and its rate is
+that of the further photos. `--scaling` compares 5,000 files with 50,000, and `--accuracy` measures
+what the shortcuts in decoding cost.
 """
 
 import argparse
@@ -16,6 +16,7 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -27,18 +28,26 @@ LARGE = 4000, 3000
 # Each program's name, and how many small and large photos it gets.
 PROGRAMS = {
     "fastlm": ("`fastlm align`", 2756, 96),
-    "dlib": ("dlib", 345, 12),
-    "dlib-luma": ("dlib on luma, large photos halved", 345, 24),
-    "decode": ("decoding alone, colour", 2756, 32),
-    "decode-luma": ("decoding alone, luma", 2756, 96),
+    "dlib": ("dlib", 345, 8),
+    "dlib-luma": ("dlib on luma, large photos halved", 345, 16),
+    "decode": ("decoding alone, colour", 1378, 24),
+    "decode-luma": ("decoding alone, luma", 2756, 48),
 }
+
+
+class Cost(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    megabytes: float
+    n_faces: int | None
 
 
 def decode(path, luma, halve=False):
     with Image.open(path) as image:
         if luma:
             image.draft("L", (LARGE[0] // 2, LARGE[1] // 2) if halve else None)
-        return np.asarray(image)
+        image.load()
+    return image
 
 
 @functools.cache
@@ -52,7 +61,7 @@ def dlib_rows(predictor, luma, path):
     import dlib
 
     detect, predict = dlib_models(predictor)
-    image = decode(path, luma, halve=True) if luma else dlib.load_rgb_image(path)
+    image = np.asarray(decode(path, luma, halve=True)) if luma else dlib.load_rgb_image(path)
     shapes = [predict(image, box).parts() for box in detect(image, 0)]
     return [[path, "ok", *(xy for point in shape for xy in (point.x, point.y))] for shape in shapes]
 
@@ -74,7 +83,7 @@ def run_peer(program, folder, output, predictor):
 
 
 def measure(program, sources, count, predictor=PREDICTOR):
-    """Return the seconds, the peak megabytes and the number of faces of a run on `count` links."""
+    """Run a program on `count` links to the sources."""
     with tempfile.TemporaryDirectory() as scratch:
         folder, output = Path(scratch, "photos"), Path(scratch, "faces.csv")
         folder.mkdir()
@@ -95,7 +104,7 @@ def measure(program, sources, count, predictor=PREDICTOR):
         if status:
             sys.exit(messages)
         n_faces = output.read_text().count(",ok,") if output.exists() else None
-    return seconds, usage.ru_maxrss / 1024, n_faces
+    return Cost(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, n_faces)
 
 
 def enlarge(photos, folder):
@@ -112,16 +121,18 @@ def enlarge(photos, folder):
 
 def compare_speed(small, large, predictor):
     measure("fastlm", small, 8)  # compiles
-    start_up = {program: measure(program, small, 2, predictor)[0] for program in PROGRAMS}
+    starts = {program: measure(program, small, 2, predictor) for program in PROGRAMS}
     for column, (kind, sources) in enumerate({"small": small, "12 MP": large}.items()):
         rates = {}
         for program, (name, *counts) in PROGRAMS.items():
-            count = counts[column]
-            seconds, _, n_faces = measure(program, sources, count, predictor)
-            rates[program] = (count - 2 * (sources is small)) / (seconds - start_up[program])
+            count, start = counts[column], starts[program]
+            cost = measure(program, sources, count, predictor)
+            further = count - 2 * (sources is small)
+            rates[program] = further / (cost.seconds - start.seconds)
             yield (
-                *(kind, name, count, f"{start_up[program]:.2f}", f"{rates[program]:.1f}"),
-                "" if n_faces is None else f"{n_faces / count:.2f}",
+                *(kind, name, count, f"{start.seconds:.2f}", f"{rates[program]:.1f}"),
+                f"{1000 * (cost.cpu_seconds - start.cpu_seconds) / further:.2f}",
+                "" if cost.n_faces is None else f"{cost.n_faces / count:.2f}",
                 f"{rates['fastlm'] / rates[program]:.2f}x",
             )
 
@@ -132,10 +143,9 @@ def compare_counts(photos, folder):
             image.reduce(3).save(folder / f"{number}.jpg")
     sources = sorted(folder.iterdir())
     measure("fastlm", sources, 8)  # compiles
-    start_up = measure("fastlm", sources, 2)[0]
-    for count in 5_000, 50_000:
-        seconds, megabytes, _ = measure("fastlm", sources, count)
-        yield f"{count:,}", f"{seconds:.1f}", f"{seconds - start_up:.1f}", f"{megabytes:.0f}"
+    for count in 2, 5_000, 50_000:
+        cost = measure("fastlm", sources, count)
+        yield f"{count:,}", f"{cost.seconds:.1f}", f"{cost.cpu_seconds:.1f}", round(cost.megabytes)
 
 
 def compare_accuracy(data_folder, folder):
@@ -181,14 +191,14 @@ def main():
     photos = sorted((data_folder / "test").rglob("*.jpg"))
     with tempfile.TemporaryDirectory() as scratch:
         if options.scaling:
-            header = "Files", "Seconds", "Without start-up", "Peak memory (MB)"
+            header = "Files", "Seconds", "CPU seconds", "Peak memory (MB)"
             rows = compare_counts(photos, Path(scratch))
         elif options.accuracy:
             header = "Photos", "Whole, in colour", "Pipeline"
             rows = compare_accuracy(data_folder, Path(scratch))
         else:
-            header = "Photos", "Program", "Files", "Start-up (s)", "Photos/s", "Faces a photo"
-            header += ("fastlm's speed",)
+            header = "Photos", "Program", "Files", "Start-up (s)", "Photos/s"
+            header += "CPU ms a photo", "Faces a photo", "fastlm's speed"
             rows = compare_speed(photos, enlarge(photos[::200], Path(scratch)), options.predictor)
         print_table(header, rows)
 

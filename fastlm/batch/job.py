@@ -1,5 +1,6 @@
 """What is done to a chunk of photos. No photo's result depends on the rest of its chunk."""
 
+import errno
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -119,5 +120,10 @@ class Job:
             return self._failure(path, error)
         for name, picture in pictures.items():
             os.makedirs(os.path.dirname(name), exist_ok=True)
-            write_image(picture, name)
+            try:
+                write_image(picture, name)
+            except OSError as error:
+                if error.errno != errno.ENAMETOOLONG:
+                    raise
+                return self._failure(path, error)
         return result

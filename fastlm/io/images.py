@@ -56,6 +56,8 @@ def read_reduced(path: str | os.PathLike[str], max_step: float | None = None) ->
     with _opened(path) as image:
         if max_step is not None and image.format in ("JPEG", "MPO"):
             step, origin = _draft(image, max_step)
+            if image.mode == "L":
+                return Reduced(_decode_grey(image), step, origin)
         narrowed = image.mode in ("RGB", "RGBA") and ";16" in str(getattr(image, "tile", ""))
         ImageOps.exif_transpose(image, in_place=True)
         pixels = _pixels(image)
@@ -80,6 +82,14 @@ def _draft(image: Image.Image, max_step: float) -> tuple[int, tuple[float, float
     right, bottom = -width % step * (turn in (2, 3, 7, 8)), -height % step * (turn in (3, 4, 6, 7))
     left, top = (bottom, right) if turn in (5, 6, 7, 8) else (right, bottom)
     return step, ((step - 1) / 2 - left, (step - 1) / 2 - top)
+
+
+def _decode_grey(image: Image.Image) -> np.ndarray:
+    """Lend Pillow an array to decode into, which saves two copies that hold the GIL."""
+    pixels = np.zeros(image.size[::-1], np.uint8)
+    image.im = lent = Image.frombuffer("L", image.size, pixels).im
+    ImageOps.exif_transpose(image, in_place=True)
+    return pixels if image.im is lent else np.asarray(image)
 
 
 def write_image(picture: Image.Image, path: str | os.PathLike[str]) -> None:
