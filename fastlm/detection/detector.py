@@ -30,10 +30,10 @@ from fastlm.sources import converted_row, direct_row
 Check = Callable[[Sequence[np.ndarray], np.ndarray, np.ndarray], Faces]
 
 # The least logits that pass the scanner, and the verifier's first and second look.
-FLOORS = np.array([-1.0, -2.0, 0.0])
+FLOORS = np.array([-2.0, -3.0, 0.0])
 # A candidate is a face if its last logit + SCORE_WEIGHT * its fit's score reaches ACCEPTED.
-SCORE_WEIGHT, ACCEPTED = 6.0, 5.0
-SETTLED = 0.9  # a fit that scores less is tried again from its own box
+SCORE_WEIGHT, ACCEPTED = 4.5, 4.5
+SETTLED = 0.95  # a fit that scores less is tried again from its own box
 SAME_FACE = 0.55  # the share of the smaller box that two boxes on one face have in common
 _DETAIL = 36  # a converted image keeps at least this many pixels to the smallest face
 _TILES_AT_ONCE = 1024

@@ -3,6 +3,7 @@
 import functools
 import math
 from numbers import Real
+from typing import Any
 
 import numpy as np
 
@@ -21,8 +22,8 @@ def default_min_size(height: int, width: int) -> float:
     return max(48 * math.sqrt(min(height, width) / 480), SMALLEST_FACE)
 
 
-def checked_min_size(min_size: object) -> float:
-    if not isinstance(min_size, Real) or not SMALLEST_FACE <= min_size <= MAX_COORDINATE:
+def checked_min_size(min_size: Any) -> float:
+    if not (isinstance(min_size, Real) and min_size <= MAX_COORDINATE) or min_size < SMALLEST_FACE:
         raise ValueError(
             f"min_size must be a number of pixels from {SMALLEST_FACE} to {MAX_COORDINATE:,.0f},"
             f" not {min_size!r:.40}"

@@ -92,7 +92,7 @@ def _doodle(rng: np.random.Generator, side: int = 384) -> np.ndarray:
         elif kind == 1:
             pen.rectangle(box, grey)
         elif kind == 2:
-            pen.arc(box, *rng.uniform(0, 360, 2), grey, width)
+            pen.arc(box, rng.uniform(0, 360), rng.uniform(0, 360), grey, width)
         elif kind == 3:
             pen.line((x, y, *(rng.normal((x, y), 3 * typical))), grey, width)
         else:

@@ -94,7 +94,8 @@ def _scan(
     """Write `BLOCK` results for each window. Windows share the outputs of the first layer."""
     layers, n_scanning, weights, floats = network
     zero, one, across = np.int64(0), np.int64(1), columns + HALO
-    x = y = zero
+    x: Any = zero
+    y: Any = zero
     for first in range(0, across * (rows + HALO), GROUP):
         for slot in range(GROUP):
             point = complex(REACH + PITCH * x, REACH + PITCH * y)
