@@ -135,7 +135,7 @@ def plot(results, path):
         for axes, trim in zip(row, TRIMS, strict=True):
             for method, reports in methods.items():
                 axes.step(*reports[trim].ced, where="post", label=method)
-            axes.set(title=f"{name}, worst {trim:.0%} removed", xlim=(0, 15))
+            axes.set(title=f"{name}\nworst {trim:.0%} removed", xlim=(0, 15))
     grid[0, 0].legend(loc="lower right")
     figure.supxlabel("Mean point error, % of the pupil distance")
     figure.supylabel("Share of faces")

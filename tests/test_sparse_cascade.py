@@ -68,6 +68,17 @@ def test_the_kernel_matches_plain_floats(name, split, fitters):
         assert np.quantile(gaps, 0.7) < 0.02  # rounding may tip a close choice of atoms
 
 
+def test_codes_as_long_as_the_signals_stay_stable(split):
+    sampler, held_out = split
+    member = train_sparse(sampler, Run(), [(32, 32, 128, 128)], n_samples=1000).members[0]
+    samples = held_out.draw(np.random.default_rng(0), 200)
+    shapes = samples.starts
+    for stage in member.stages:
+        expected, strides = sparse_stage(stage, sampler.mean, samples.sources, shapes)
+        shapes = Member(sampler.mean, [stage], member.starts).advance(samples.sources, shapes)
+        assert (abs(shapes - expected) / strides).max() < 0.5
+
+
 def test_fusion_averages_every_start_of_every_member(split, fitters):
     fitter, samples = fitters["published"], split[1].originals()
     a, b = fit_similarity(fitter.mean, samples.starts)

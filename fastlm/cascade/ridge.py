@@ -1,6 +1,6 @@
 """What "sdm" and "sparse" share: the examples that a stage learns from, and ridge regression."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -79,6 +79,7 @@ def gather(
     n_samples: int,
     n_features: int,
     *,
+    views: Sequence[tuple[float, int]] = VIEWS,
     n_starts: int = 1,
     stream: int = 0,
     n_blank: int = 0,
@@ -88,7 +89,7 @@ def gather(
     A picture gives `n_starts` samples: one from the mean shape, the rest from training shapes.
     About `n_features` come from descriptors; the first `n_blank` of each descriptor's are zero.
     """
-    mean, (pixels, most) = sampler.mean, VIEWS[min(index, len(VIEWS) - 1)]
+    mean, (pixels, most) = sampler.mean, views[min(index, len(views) - 1)]
     radius, landmarks = sampler.radius(pixels), spread_landmarks(mean, most)
     width = min(n_features // len(landmarks) // BLOCK * BLOCK, _MAX_COMPONENTS)
     split, shape_at = len(landmarks) * width, len(landmarks) * DESCRIPTOR_SIZE

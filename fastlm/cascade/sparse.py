@@ -62,7 +62,7 @@ class SparseStage:
         spare = n_results - 2 * n_points
         increments = np.pad(self.increments.astype(np.float32), ((0, 0), (0, spare)))
         increments[0] *= UNIT
-        coding = start, self.n_atoms, self.n_nonzero, n_results, gram_at
+        coding = self.n_nonzero, n_results, gram_at
         return shape_at, end, *coding, table.add_floats(increments), end + n_results
 
     def arrays(self) -> dict[str, np.ndarray]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from fastlm.cascade.layers import Layer
 from fastlm.cascade.ridge import (
+    VIEWS,
     Examples,
     apply,
     check_count,
@@ -85,10 +86,12 @@ def train_sparse(
     check_count("n_starts", n_starts, MAX_STARTS)
     check_count("projection", projection, MAX_ATOMS, 0)
     n_samples = count_samples(sampler, n_samples)
+    # As published, every stage reads every landmark. Plain codes gain little from coarse views.
+    views = VIEWS if projection else [(radius, 68) for radius in np.linspace(20, 50, n_stages)]
 
     def extend(number: int, member: Member | None) -> Member:
         stages, advance = (member.stages, member.advance) if member else ((), None)
-        options = {"n_starts": n_starts, "stream": number}
+        options: dict[str, Any] = {"views": views, "n_starts": n_starts, "stream": number}
         examples = gather(sampler, run, len(stages), advance, n_samples, _N_FEATURES, **options)
         seed = int(run.random(number, len(stages), 0, 4).integers(1 << 31))
         stage = _learn_stage(examples, chosen[number], projection, len(sampler.crops.shapes), seed)

@@ -4,20 +4,43 @@ import numpy as np
 
 from fastlm.kernels.cascade import FIRST_LAYER, RESULT_AT, STOP_LAYER, cascade_loop
 from fastlm.kernels.jit import inner
-from fastlm.kernels.layers import BLOCK, run_layers
-from fastlm.kernels.omp import UNLIMITED, pursue
-from fastlm.kernels.simd import convert, load, maximum, minimum, store
-
-# The columns of a stage table that follow `RESULT_AT`. Atoms and results count their padding.
-CORRELATIONS_AT, N_ATOMS, N_NONZERO, N_RESULTS, GRAM_AT, INCREMENTS_AT = range(
-    RESULT_AT + 1, RESULT_AT + 7
+from fastlm.kernels.layers import (
+    BLOCK,
+    FLOATS_AT,
+    IN_AT,
+    N_IN,
+    N_OUT,
+    WEIGHTS_AT,
+    _two_inputs,
+    run_layers,
 )
-_NOISE = 5e-4  # the correlations are rounded to 16 bits
+from fastlm.kernels.omp import UNLIMITED, pursue
+from fastlm.kernels.simd import convert, load, maximum, minimum, splat, store
+
+# The columns of a stage table that follow `RESULT_AT`. Results count their padding.
+N_NONZERO, N_RESULTS, GRAM_AT, INCREMENTS_AT = range(RESULT_AT + 1, RESULT_AT + 5)
+_NOISE = 1e-5  # above the rounding of a float32 Gram matrix
 
 
 def work_size(n_atoms: int, n_nonzero: int) -> int:
     """Return how many floats of scratch a stage needs."""
     return (n_nonzero + 1) * n_atoms + 2 * n_nonzero
+
+
+@inner
+def _correlate(
+    layer: np.ndarray, weights: np.ndarray, floats: np.ndarray, values: np.ndarray, out: np.ndarray
+) -> None:
+    """Apply a layer with no bias into floats: similar atoms would magnify rounding to 16 bits."""
+    at, first = layer[WEIGHTS_AT], layer[IN_AT]
+    for atom in range(0, layer[N_OUT], BLOCK):
+        even = odd = splat(np.int32(0), 16)
+        for index in range(first, first + layer[N_IN], 4):
+            even += _two_inputs(values, index, weights, at)
+            odd += _two_inputs(values, index + 2, weights, at + 32)
+            at += 64
+        scales = load(floats, layer[FLOATS_AT] + 2 * atom, 16)
+        store(out, atom, convert(even + odd, np.float32) * scales)
 
 
 @inner
@@ -30,10 +53,10 @@ def regress_sparse(
     work: np.ndarray,
 ) -> None:
     """The last layer holds the atoms. The floats hold a base increment, then one for each atom."""
-    run_layers(layers, stage[FIRST_LAYER], stage[STOP_LAYER], weights, floats, values)
-    n_atoms, n_nonzero, n_results = stage[N_ATOMS], stage[N_NONZERO], stage[N_RESULTS]
-    for atom in range(0, n_atoms, BLOCK):
-        store(work, atom, convert(load(values, stage[CORRELATIONS_AT] + atom, 16), np.float32))
+    last = stage[STOP_LAYER] - 1
+    run_layers(layers, stage[FIRST_LAYER], last, weights, floats, values)
+    _correlate(layers[last], weights, floats, values, work)
+    n_atoms, n_nonzero, n_results = layers[last, N_OUT], stage[N_NONZERO], stage[N_RESULTS]
     gram = floats[stage[GRAM_AT] : stage[GRAM_AT] + n_atoms * n_atoms].reshape(n_atoms, n_atoms)
     end = (n_nonzero + 1) * n_atoms
     basis = work[n_atoms:end].reshape(n_nonzero, n_atoms)
