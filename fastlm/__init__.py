@@ -13,6 +13,7 @@ _HOMES = {
     "Markup": "markup",
     "Model": "model",
     "Report": "evaluation",
+    "ShapePrior": "priors",
     "Tracker": "tracking",
     "align_files": "batch",
     "evaluate": "evaluation",

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastlm.aligner import Aligner
-from fastlm.boxes import MAX_COORDINATE, as_boxes, as_box_batch
+from fastlm.boxes import MAX_COORDINATE, as_box_batch, as_boxes
 from fastlm.cascade.stages import Stage
 from fastlm.faces import Faces
 from fastlm.geometry import as_complex, as_points, bounding_boxes, box_frames
-from fastlm.io.archive import read_archive, write_archive
+from fastlm.io.archive import digest, read_archive, write_archive
 from fastlm.io.images import as_array, as_rgb8, whole_box
 from fastlm.kernels.cascade import place_in_boxes
 from fastlm.markup import Markup
@@ -118,7 +118,7 @@ class Model:
         `faces.image_index` tells which image each face is from.
         """
         _check_channels(channels)
-        if isinstance(images, str | os.PathLike) or not isinstance(images, Iterable):
+        if _is_one_image(images):
             raise ValueError("align_batch takes a list of images; use align for one")
         if boxes is not None:
             corners, owners, n_listed = as_box_batch(list(boxes), box_format)
@@ -173,6 +173,11 @@ class Model:
         corners = centre + size * (np.array([-0.5 - 0.5j, 0.5 + 0.5j]) - own_centre)
         return as_points(corners).reshape(-1, 4)
 
+    @functools.cached_property
+    def checksum(self) -> str:
+        """A SHA-256 that is equal for copies of a model, and differs for any other."""
+        return digest(*self._contents())
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to a file, atomically."""
         write_archive(path, "model", *self._contents())
@@ -204,6 +209,11 @@ class Model:
     ) -> Faces:
         starts = np.empty((len(boxes), self.markup.n_points), np.complex64)
         place_in_boxes(self._placements[placement], boxes, starts)
+        if not self.finds_faces and len(boxes):  # a box around the whole image is no box
+            wholes = np.array([whole_box(image) for image in images])[index]
+            rows = abs(boxes - wholes).max(1) < 2
+            size, centre = box_frames(boxes[rows])
+            starts[rows] = self._placements[FOUND] * size + centre
         fit = self._aligner.fit_well if retry else self._aligner.fit
         return self._faces(*fit(sources_for(images, index, starts), starts), boxes, index)
 
@@ -217,12 +227,12 @@ class Model:
     def _unaided(self, images: Sequence[np.ndarray], min_size: float | None) -> Faces:
         if not self.finds_faces:
             wholes = np.array([whole_box(image) for image in images], np.float32).reshape(-1, 4)
-            return self._from_boxes(images, np.arange(len(images)), wholes, FOUND)
-        return self._adopt(images, bundled_detector().find(images, check_candidates, min_size))
+            return self._from_boxes(images, np.arange(len(images)), wholes)
+        return self.adopt(images, bundled_detector().find(images, check_candidates, min_size))
 
-    def _adopt(self, images: Sequence[np.ndarray], found: Faces) -> Faces:
+    def adopt(self, images: Sequence[np.ndarray], found: Faces) -> Faces:
         """Align the faces that the bundled detector found, unless its own fits are this model's."""
-        if self is load():
+        if self is load() or (self.info == load().info and self.checksum == load().checksum):
             return found
         return self._from_boxes(images, found.image_index, found.boxes, FOUND)
 
@@ -230,6 +240,12 @@ class Model:
 def check_candidates(images: Sequence[np.ndarray], index: np.ndarray, boxes: np.ndarray) -> Faces:
     """Fit `face68` once to each of the detector's float32 candidate boxes."""
     return load()._from_boxes(images, index, boxes, FOUND, retry=False)
+
+
+def _is_one_image(images: Any) -> bool:
+    if isinstance(images, np.ndarray) and images.dtype.kind in "biuf":
+        return images.ndim < 3 or (images.ndim == 3 and images.shape[2] <= 4)
+    return isinstance(images, str | os.PathLike) or not isinstance(images, Iterable)
 
 
 def _check_channels(channels: str) -> None:

@@ -12,7 +12,7 @@ from fastlm.cascade.sparse import MAX_SETS
 from fastlm.cascade.train_sparse import Parameters, check_sets, train_sparse
 from fastlm.dataset import Dataset
 from fastlm.learning.run import Run
-from fastlm.training import _with_defaults, prepare, validation_error
+from fastlm.training import prepare, validation_error, with_defaults
 
 # Each turn enumerates one group of `Parameters` fields, and holds the others at their best.
 _GROUPS = ("appearance_nonzero",), ("shape_nonzero",), ("shape_atoms", "appearance_atoms")
@@ -69,7 +69,7 @@ def search(
     """
     if "sets" in settings:
         raise ValueError("the search chooses the sets: give it sparsities and sizes instead")
-    _with_defaults(train_sparse, "sparse", settings)
+    with_defaults(train_sparse, "sparse", settings)
     check_count("keep", keep, MAX_SETS)
     check_count("the seed", seed, 2**63, 0)
     if not len(sparsities) or not len(sizes):

@@ -46,12 +46,12 @@ def converted_row(
     don't depend on contrast.
     """
     height, width = image.shape[:2]
-    step = max(min(step, height, width), 1, -(-width // MAX_WIDTH))
-    if step > height:
-        raise ValueError(f"an image of {width}x{height} pixels is too narrow to align")
-    left = int(min(max(region[0], 0), width - step))
-    top = int(min(max(region[1], 0), height - step))
-    right, bottom = int(max(region[2], left + step)), int(max(region[3], top + step))
+    # A power of two on an aligned grid gives the pixels that the warp would make itself.
+    step = 1 << (max(min(step, height, width), 1).bit_length() - 1)
+    left = int(min(max(region[0], 0), width - step)) // (16 * step) * (16 * step)
+    top = int(min(max(region[1], 0), height - step)) // (16 * step) * (16 * step)
+    right = int(min(max(region[2], left + step), left + MAX_WIDTH * step))
+    bottom = int(max(region[3], top + step))
     part = image[top:bottom, left:right]
     if not part.dtype.isnative or part.dtype.char in "eg":  # Numba reads none of these
         part = part.astype(np.float32)

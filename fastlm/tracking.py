@@ -171,7 +171,7 @@ class Tracker:
             [image], check_candidates, self._min_size, part=part, known=known
         )
         if len(found):
-            self._admit(self.model._adopt([image], found))
+            self._admit(self.model.adopt([image], found))
 
     def _admit(self, found: Faces) -> None:
         """Give each new face the track of a lost one nearby, or a track of its own."""

@@ -4,6 +4,7 @@ import inspect
 import json
 import os
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -68,7 +69,7 @@ def train(
         The method's own, such as `epochs` for "fast".
     """
     train_fitter = trainer(method)
-    settings = _with_defaults(train_fitter, method, settings)
+    settings = with_defaults(train_fitter, method, settings)
     if not isinstance(seed, int | np.integer) or seed < 0:
         raise ValueError(f"the seed must be a whole number from 0, not {seed!r}")
     info = {
@@ -83,7 +84,7 @@ def train(
         sampler, held_out, placement = prepare(data, validation, mirror, faces, progress)
         identity = {"method": method, **info["settings"], "markup": sampler.markup.to_dict()}
         save, resumed = _checkpoints(checkpoint, digest(identity, {"shapes": sampler.shapes}))
-        validate = held_out and (lambda fitter: validation_error(fitter, held_out))
+        validate = None if held_out is None else partial(validation_error, held_out=held_out)
         run = Run(int(seed), progress, validate, save, resumed)
         fitter = train_fitter(sampler, run, **settings)
         n_judged = len(sampler.crops.shapes) * max(20, settings.get("epochs", 0) // 10)
@@ -106,8 +107,7 @@ def prepare(
     markup = infer_markup(data.points, mirror)
     mean = as_complex(mean_shape(data.points))
     placement = learn_placement(data, mean, markup, faces)
-    held = data.held_out(min(validation, _MAX_HELD_OUT / len(data)))
-    held &= not held.all()
+    held = held_out_rows(data, validation)
 
     def sampler_of(rows: np.ndarray) -> Sampler:
         def image_of(row: int) -> np.ndarray:
@@ -124,6 +124,12 @@ def prepare(
     return sampler_of(np.flatnonzero(~held)), held_out, placement
 
 
+def held_out_rows(data: Dataset, validation: float) -> np.ndarray:
+    """Return the mask of the rows that training leaves out."""
+    held = data.held_out(min(validation, _MAX_HELD_OUT / len(data)))
+    return held & (not held.all())
+
+
 def validation_error(fitter: Fitter, held_out: Sampler) -> float:
     """Return the mean error on unchanged crops, in percent of `Sampler.lengths`."""
     samples = held_out.originals()
@@ -135,7 +141,8 @@ def _plain(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else vars(value)
 
 
-def _with_defaults(train_fitter: Any, method: str, settings: dict[str, Any]) -> dict[str, Any]:
+def with_defaults(train_fitter: Any, method: str, settings: dict[str, Any]) -> dict[str, Any]:
+    """Complete a trainer's settings, and refuse any that it doesn't have."""
     _, _, *parameters = inspect.signature(train_fitter).parameters.values()
     defaults = {parameter.name: parameter.default for parameter in parameters}
     for name in settings.keys() - defaults.keys():

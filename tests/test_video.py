@@ -182,7 +182,7 @@ def test_a_missing_extra_or_a_headless_opencv_names_the_remedy(clip, monkeypatch
     monkeypatch.setattr(cv2, "currentUIFramework", lambda: "")
     assert "replace opencv-python-headless" in track(clip).stderr
     monkeypatch.setitem(sys.modules, "cv2", None)
-    assert 'pip install "fastlm[video]"' in track(clip, "-o", "a.csv").stderr
+    assert "fastlm[video]: pip install opencv-python" in track(clip, "-o", "a.csv").stderr
     with pytest.raises(SystemExit, match=r"fastlm\[video\]"):
         example("webcam", clip)
 

@@ -14,7 +14,7 @@ from fastlm.io.results import Result
 try:
     from distributed import Client, KilledWorker, WorkerPlugin, get_worker
 except ImportError:
-    raise ImportError("running on a cluster needs Dask: pip install 'fastlm[dask]'") from None
+    raise ImportError("a cluster needs the extra fastlm[dask]: pip install distributed") from None
 
 _WINDOW = 1024  # enough to keep a few hundred cores busy
 

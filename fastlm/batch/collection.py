@@ -163,7 +163,7 @@ class Collection:
     def _identity(self, job: Job) -> str:
         detector = getattr(job.detector, "__name__", type(job.detector).__name__)
         pictures = [mirror and mirror[:2] for mirror in (job.overlays, job.crops)]
-        options = [__version__, digest(*job.model._contents()), detector, job.min_size, pictures]
+        options = [__version__, job.model.checksum, detector, job.min_size, pictures]
         boxes = {ascii(photo): boxes for photo, boxes in (self._boxes or {}).items()}
         return digest({"options": repr(options)}, boxes)
 

@@ -14,7 +14,7 @@ from fastlm.io.images import Reduced, read_image, read_reduced, write_image
 from fastlm.io.mirror import Mirror
 from fastlm.io.output import describe
 from fastlm.io.results import Result
-from fastlm.kernels.jit import _Threads
+from fastlm.kernels.jit import serially
 from fastlm.model import Model
 
 OVERLAY_ENDING = re.compile(r"\.landmarks\.jpg$")
@@ -43,13 +43,8 @@ class Job:
 
     def __call__(self, tasks: list[Task]) -> list[Result]:
         """A photo's own fault becomes its result. Any other, such as a full disk, is raised."""
-        # The other cores have chunks of their own. While this is held, kernels start no threads.
-        held = _Threads.launch.acquire(blocking=False)
-        try:
+        with serially():  # the other cores have chunks of their own
             results = {result.path: self._with_pictures(result) for result in self._results(tasks)}
-        finally:
-            if held:
-                _Threads.launch.release()
         return [results[path] for path, _ in tasks]
 
     def _results(self, tasks: list[Task]) -> Iterator[Result]:

@@ -1,6 +1,5 @@
 """Train network stages together, on samples that are never seen twice."""
 
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -10,7 +9,7 @@ from fastlm.cascade.stages import Cascade, Stage, observe
 from fastlm.geometry import fit_similarity, spread_landmarks
 from fastlm.kernels.jit import get_threads
 from fastlm.learning.network import Network
-from fastlm.learning.run import Arrays, Run
+from fastlm.learning.run import Run
 from fastlm.learning.samples import Augmentation, Sampler, Samples
 from fastlm.nesting import nest_list, unnest_list
 
@@ -25,15 +24,14 @@ class Plan(NamedTuple):
 
 
 PLANS = (
-    Plan(10, 16, (32, 16), (64, 256)),
-    Plan(15, 28, (32, 16), (64, 256)),
-    Plan(24, None, (32, 16), (96, 256)),
-    Plan(36, None, (32, 16), (96, 128)),
+    Plan(12, 16, (32, 16), (64, 256)),
+    Plan(17, 24, (32, 16), (64, 256)),
+    Plan(24, 40, (32, 16), (96, 256)),
+    Plan(38, None, (32, 16), (96, 128)),
 )
 BATCH = 128
-RATE, DECAY = 1e-2, 0.1
-BORROWED = 0.7
-SHARED = 0
+RATE, DECAY = 8e-3, 0.1
+BORROWED = 0.5
 _ROUND = 400  # steps between checkpoints
 
 
@@ -41,9 +39,7 @@ class _Learner:
     def __init__(self, rng: np.random.Generator, sampler: Sampler, plan: Plan) -> None:
         self.mean, self.radius = sampler.mean, sampler.radius(plan.radius)
         self.landmarks = spread_landmarks(self.mean, plan.n_landmarks)
-        self.network = Network(
-            rng, len(self.landmarks), len(self.mean), plan.local, plan.joint, SHARED
-        )
+        self.network = Network(rng, len(self.landmarks), len(self.mean), plan.local, plan.joint)
 
     def learn(self, samples: Samples, rate: float, rng: np.random.Generator) -> Samples:
         """Take one step on the mean point distance; return the samples for the next stage."""
@@ -71,15 +67,11 @@ def rate_at(step: int, n_steps: int) -> float:
     return RATE * min((step + 1) / 20, 1.0) * (1 - step / n_steps)
 
 
-def train_fast(
-    sampler: Sampler,
-    run: Run,
-    epochs: int = 400,
-    plans: Sequence[Plan] = PLANS,
-    augmentation: Augmentation = Augmentation(),  # noqa: B008 - it is frozen
-) -> Cascade:
+def train_fast(sampler: Sampler, run: Run, epochs: int = 400) -> Cascade:
     """Train on `epochs` new samples of each object."""
-    learners = [_Learner(run.random(index), sampler, plan) for index, plan in enumerate(plans)]
+    if not isinstance(epochs, int | np.integer) or epochs < 1:
+        raise ValueError(f"epochs must be a whole number from 1, not {epochs!r}")
+    learners = [_Learner(run.random(index), sampler, plan) for index, plan in enumerate(PLANS)]
     n_samples = epochs * len(sampler.crops.shapes)
     batch = int(np.clip(n_samples // 600, 32, BATCH))
     n_steps, done = -(-n_samples // batch), 0
@@ -91,7 +83,7 @@ def train_fast(
     def work(place: int, step: int, samples: Samples | None) -> Samples:
         rng = run.random(place, step, 1)
         if samples is None:
-            return sampler.draw(rng, batch, augmentation)
+            return sampler.draw(rng, batch, Augmentation())
         return learners[place - 1].learn(samples, rate_at(step, n_steps), rng)
 
     def cascade() -> Cascade:
@@ -109,6 +101,6 @@ def train_fast(
                 jobs = {p: pool.submit(work, p, tick - p, belt.get(p)) for p in places}
                 belt = {place + 1: job.result() for place, job in jobs.items()}
                 bar.update(tick < stop)
-            state: Arrays = nest_list("networks", [each.network.state() for each in learners])
+            state = nest_list("networks", [each.network.state() for each in learners])
             run.finish_step(bar, {**state, "done": np.array(stop)}, cascade(), 0)
     return cascade()

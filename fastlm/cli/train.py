@@ -82,7 +82,7 @@ def train(
     DATA is a folder of images with .pts files, or a CSV, TSV, imglab XML, COCO JSON or TPS file.
     After an interruption, the same command resumes.
     """
-    from fastlm.training import _MAX_HELD_OUT
+    from fastlm.training import held_out_rows
 
     for name in settings.keys() & {*options, "data", "checkpoint", "progress"}:
         raise click.UsageError(f"--set takes the method's own settings, and {name!r} is not one")
@@ -102,7 +102,7 @@ def train(
     checkpoint.unlink(missing_ok=True)
     click.echo(f"Saved {output}", err=True)
     if not test:
-        tested = dataset[dataset.held_out(min(options["validation"], _MAX_HELD_OUT / len(dataset)))]
-        if not 0 < len(tested) < len(dataset):
+        tested = dataset[held_out_rows(dataset, options["validation"])]
+        if not len(tested):
             return
     click.echo(f"On {test or 'the held-out images'}:\n{fastlm.evaluate(model, tested)}")

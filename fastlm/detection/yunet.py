@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastlm.io.images import as_rgb8
+from fastlm.io.video import quiet_opencv
 
 
 class YuNet:
@@ -24,18 +25,16 @@ class YuNet:
     def __init__(self, path: str | os.PathLike[str], threshold: float = 0.8) -> None:
         if not 0 < threshold < 1:
             raise ValueError(f"threshold must lie between 0 and 1, not {threshold}")
-        try:
-            import cv2
-        except ImportError as error:
-            raise ImportError("YuNet needs OpenCV: pip install 'fastlm[video]'") from error
         self._arguments = path, threshold
         self._lock = threading.Lock()  # OpenCV's detector keeps the size of the image as state
         model, no_config = np.frombuffer(Path(path).read_bytes(), np.uint8), np.empty(0, np.uint8)
-        try:
-            self._network = cv2.FaceDetectorYN.create("onnx", model, no_config, (32, 32), threshold)
-            self(np.zeros((64, 64), np.uint8))
-        except cv2.error as error:
-            raise ValueError(f"{path} is not a YuNet model that this OpenCV can run") from error
+        with quiet_opencv() as cv2:
+            try:
+                create = cv2.FaceDetectorYN.create
+                self._network = create("onnx", model, no_config, (32, 32), threshold)
+                self(np.zeros((64, 64), np.uint8))
+            except cv2.error as error:
+                raise ValueError(f"{path} is not a YuNet model that this OpenCV can run") from error
 
     def __reduce__(self) -> tuple[Any, ...]:
         return YuNet, self._arguments

@@ -27,7 +27,9 @@ def opencv() -> Any:
         import cv2
     except ImportError as error:
         if isinstance(error, ModuleNotFoundError):
-            raise ImportError('this needs OpenCV: pip install "fastlm[video]"') from None
+            raise ImportError(
+                "this needs the extra fastlm[video]: pip install opencv-python"
+            ) from None
         raise ImportError(
             f"OpenCV cannot load ({error}); install that library, or on a server replace"
             " opencv-python with opencv-python-headless"
@@ -36,7 +38,7 @@ def opencv() -> Any:
 
 
 @contextmanager
-def _quiet_opencv() -> Iterator[Any]:
+def quiet_opencv() -> Iterator[Any]:
     """Keep each backend that fails from saying so."""
     cv2 = opencv()
     log = getattr(cv2.utils, "logging", cv2)  # OpenCV 4 had these at the top
@@ -86,7 +88,7 @@ class Video:
         else:
             open(source, "rb").close()  # for the system's own account of what is wrong
             source = os.path.abspath(source)  # FFmpeg reads "name:rest" as a protocol
-        with _quiet_opencv() as cv2:
+        with quiet_opencv() as cv2:
             self._capture = cv2.VideoCapture(source)
         if not self._capture.isOpened():
             raise self._fault()
@@ -152,13 +154,13 @@ def write_video(path: str | os.PathLike[str], fps: float) -> Iterator[Callable[[
         frame = _as_bgr(image)
         if not count:
             size = frame.shape[1], frame.shape[0]
-            with _quiet_opencv():
+            with quiet_opencv():
                 writer.open(temporary, cv2.VideoWriter.fourcc(*CODECS[suffix]), fps, size)
             if not writer.isOpened():
                 raise OSError(f"{path}: OpenCV cannot encode {size[0]}x{size[1]} at {fps:g} fps")
         if frame.shape[1::-1] != size:  # OpenCV would drop it
             frame = cv2.resize(frame, size)
-        with _quiet_opencv():
+        with quiet_opencv():
             if writer.write(frame) is False:  # OpenCV 4 returns None either way
                 raise incomplete
         count += 1
@@ -176,7 +178,7 @@ def write_video(path: str | os.PathLike[str], fps: float) -> Iterator[Callable[[
 
 
 def _count_packets(path: str) -> int:
-    with _quiet_opencv() as cv2:
+    with quiet_opencv() as cv2:
         capture = cv2.VideoCapture(path, cv2.CAP_FFMPEG, [cv2.CAP_PROP_FORMAT, -1])  # undecoded
         count = sum(iter(capture.grab, False))
         capture.release()

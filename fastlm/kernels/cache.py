@@ -40,11 +40,11 @@ def _announce_compiling() -> None:
 class _KernelCache(FunctionCache):
     def __init__(self, function: Callable[..., Any], origin: Callable[..., Any]) -> None:
         super().__init__(function)
-        self._sources = [Path(inspect.getfile(each)) for each in (function, origin)]
+        # Hashed at import: an upgrade under a running program must not relabel its old code.
+        self._digests = [_source_digest(Path(inspect.getfile(each))) for each in (function, origin)]
 
     def _index_key(self, sig: Any, codegen: Any) -> str:
-        digests = [_source_digest(path) for path in self._sources]
-        facts = (str(sig), codegen.magic_tuple(), config.BOUNDSCHECK, digests)  # type: ignore[attr-defined]
+        facts = (str(sig), codegen.magic_tuple(), config.BOUNDSCHECK, self._digests)  # type: ignore[attr-defined]
         key = hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
         stem = f"{self._impl.filename_base}.{key}"
         self._cache_file = IndexDataCacheFile(self._cache_path, stem, key)
@@ -70,5 +70,5 @@ def cache_for(function: Callable[..., Any], origin: Callable[..., Any]) -> Any:
     """Return a cache for `function` that also expires when the file of `origin` changes."""
     try:
         return _KernelCache(function, origin)
-    except RuntimeError:  # no folder is writable
+    except (RuntimeError, OSError):  # no folder is writable, or there are no source files
         return _NoCache()

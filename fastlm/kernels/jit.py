@@ -10,7 +10,8 @@ All use fast math, which assumes finite numbers: validate before calling.
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numba
@@ -50,6 +51,17 @@ def set_threads(count: int) -> int:
     previous = _Threads.count
     _Threads.count = min(count, numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
     return previous
+
+
+@contextmanager
+def serially() -> Iterator[None]:
+    """Keep kernels from starting threads, for a caller that fills the cores with its own."""
+    held = _Threads.launch.acquire(blocking=False)
+    try:
+        yield
+    finally:
+        if held:
+            _Threads.launch.release()
 
 
 def _compile(function: Function, origin: Function | None, **options: Any) -> Any:

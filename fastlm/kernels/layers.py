@@ -15,7 +15,7 @@ _repeat_pair = shuffler([0, 1] * BLOCK)
 
 
 @inner
-def _two_inputs(values: np.ndarray, at: int, weights: np.ndarray, weights_at: int) -> Any:
+def two_inputs(values: np.ndarray, at: int, weights: np.ndarray, weights_at: int) -> Any:
     pair = load(values, at, 2)
     return pair_dot(convert(load(weights, weights_at, 32), np.int16), _repeat_pair(pair, pair))
 
@@ -43,10 +43,10 @@ def run_layers(
             for _ in range(layers[layer, N_OUT] // BLOCK):
                 sum0 = sum1 = sum2 = sum3 = splat(np.int32(0), 16)
                 for index in range(in_at, in_at + n_in, 8):
-                    sum0 += _two_inputs(values, index, weights, at)
-                    sum1 += _two_inputs(values, index + 2, weights, at + 32)
-                    sum2 += _two_inputs(values, index + 4, weights, at + 64)
-                    sum3 += _two_inputs(values, index + 6, weights, at + 96)
+                    sum0 += two_inputs(values, index, weights, at)
+                    sum1 += two_inputs(values, index + 2, weights, at + 32)
+                    sum2 += two_inputs(values, index + 4, weights, at + 64)
+                    sum3 += two_inputs(values, index + 6, weights, at + 96)
                     at += 128
                 sums = convert(sum0 + sum1 + sum2 + sum3, np.float32)
                 result = sums * load(floats, floats_at, 16) + load(floats, floats_at + 16, 16)

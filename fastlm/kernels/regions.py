@@ -7,7 +7,7 @@ from fastlm.kernels.jit import kernel
 
 @kernel
 def grey_region(image: np.ndarray, step: int, grey: np.ndarray) -> None:
-    """Fill float32 `grey` with the (h, w, c) image shrunk by `step`, from up to 4x4 taps a pixel."""
+    """Fill float32 `grey` with the (h, w, c) image shrunk by `step`, from up to 4x4 taps each."""
     green, blue = (1, 2) if image.shape[2] >= 3 else (0, 0)
     taps = min(step, 4)
     gap = max((step // taps - 1) | 1, 1)  # odd, so that stripes cancel

@@ -68,6 +68,23 @@ def _address(context: Any, builder: Any, sig: Any, args: Any, lanes: int) -> Any
 
 
 @_operation
+def bytes_at(_: Any, address: Any, size: Any) -> Any:
+    """View memory as a uint8 array. Numba's `carray` would need reference counting."""
+    array_type = types.Array(types.uint8, 1, "C")
+
+    def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        array = context.make_array(array_type)(context, builder)
+        one = context.get_constant(types.intp, 1)
+        data = builder.inttoptr(args[0], array.data.type)
+        context.populate_array(
+            array, data=data, shape=[args[1]], strides=[one], itemsize=one, meminfo=None
+        )
+        return array._getvalue()
+
+    return array_type(address, size), emit
+
+
+@_operation
 def load(_: Any, array: Any, index: Any, lanes: Any) -> Any:
     """Read a constant number of consecutive elements."""
     if not isinstance(lanes, types.IntegerLiteral) or array.layout != "C":

@@ -11,8 +11,8 @@ from fastlm.kernels.layers import (
     N_IN,
     N_OUT,
     WEIGHTS_AT,
-    _two_inputs,
     run_layers,
+    two_inputs,
 )
 from fastlm.kernels.omp import UNLIMITED, pursue
 from fastlm.kernels.simd import convert, load, maximum, minimum, splat, store
@@ -36,8 +36,8 @@ def _correlate(
     for atom in range(0, layer[N_OUT], BLOCK):
         even = odd = splat(np.int32(0), 16)
         for index in range(first, first + layer[N_IN], 4):
-            even += _two_inputs(values, index, weights, at)
-            odd += _two_inputs(values, index + 2, weights, at + 32)
+            even += two_inputs(values, index, weights, at)
+            odd += two_inputs(values, index + 2, weights, at + 32)
             at += 64
         scales = load(floats, layer[FLOATS_AT] + 2 * atom, 16)
         store(out, atom, convert(even + odd, np.float32) * scales)

@@ -8,11 +8,10 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import types
-from numba.extending import intrinsic
 
 from fastlm.kernels.jit import inner, kernel, parallel
 from fastlm.kernels.simd import (
+    bytes_at,
     convert,
     gather_words,
     load,
@@ -42,23 +41,6 @@ WHITE = 1020  # canvases keep two bits below the 8 of the photo
 _red3, _green3, _blue3 = (shuffler(range(first, 192, 3)) for first in range(3))
 _red4, _green4, _blue4 = (shuffler(range(first, 256, 4)) for first in range(3))
 _join = shuffler(range(128))
-
-
-@intrinsic
-def _bytes_at(_: Any, address: Any, size: Any) -> Any:
-    """View memory as a uint8 array. Numba's `carray` would need reference counting."""
-    array_type = types.Array(types.uint8, 1, "C")
-
-    def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
-        array = context.make_array(array_type)(context, builder)
-        one = context.get_constant(types.intp, 1)
-        data = builder.inttoptr(args[0], array.data.type)
-        context.populate_array(
-            array, data=data, shape=[args[1]], strides=[one], itemsize=one, meminfo=None
-        )
-        return array._getvalue()
-
-    return array_type(address, size), emit
 
 
 @inner
@@ -106,7 +88,7 @@ def shrink(
     """
     row_bytes, pixel_bytes = source[ROW_BYTES], source[PIXEL_BYTES]
     n_bytes = (source[HEIGHT] - 1) * row_bytes + source[WIDTH] * pixel_bytes
-    pixels = _bytes_at(source[ADDRESS], n_bytes)
+    pixels = bytes_at(source[ADDRESS], n_bytes)
     factor = 1 << level
     # Large faces average every column but few rows, an odd distance apart so that stripes cancel.
     n_rows = min(factor, 4) if level < 4 else 2
@@ -188,7 +170,7 @@ def want(source: np.ndarray, centre: complex, reach: float, scratch: Any) -> Non
 @inner
 def _fetch_wanted_row(wanted: np.ndarray) -> None:
     if wanted[3] > 0:
-        row = _bytes_at(wanted[0], wanted[2])
+        row = bytes_at(wanted[0], wanted[2])
         for at in range(0, row.size + 63, 64):
             prefetch(row, at)
         wanted[0] += wanted[1]
@@ -240,7 +222,7 @@ def warp(
 
 @kernel
 def new_scratch() -> Any:
-    """Allocate lines, patch, canvas, wanted rows and cells. Only what a face touches is paged in."""
+    """Allocate lines, patch, canvas, wanted rows and cells. Only what is touched is paged in."""
     wanted = np.empty(4, np.int64)
     wanted[3] = 0
     lines, patch = np.empty(LINES_SIZE, np.uint8), np.empty(PATCH_SIZE, np.uint16)

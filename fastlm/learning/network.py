@@ -9,9 +9,6 @@ from fastlm.kernels.channels import DESCRIPTOR_SIZE
 from fastlm.kernels.descent import adam_step
 
 DESCRIPTOR_MEAN = 0.8  # subtracted while learning, then folded into the first biases
-import os
-
-OPT = os.environ.get("OPT", "muon")
 
 
 def _orthogonalise(matrices: np.ndarray) -> np.ndarray:
@@ -48,7 +45,6 @@ class Dense:
         self.weights = weights * np.float32(gain / n_in**0.5)
         self.biases = np.zeros((groups, 1, n_out), np.float32)
         self.momentum = np.zeros_like(self.weights)
-        self.second = np.zeros_like(self.weights)
         self.bias_moments = np.zeros((2, self.biases.size), np.float32)
         self.rectified = rectified
 
@@ -75,16 +71,6 @@ class Dense:
             gradient = gradient.sum(0, keepdims=True)
         bias_slopes = np.ones(slopes.shape[1], np.float32) @ slopes
         adam_step(self.biases.ravel(), bias_slopes.ravel(), *self.bias_moments, rate, 0.0)
-        if OPT == "adam":
-            adam_step(
-                self.weights.ravel(),
-                gradient.ravel(),
-                self.momentum.ravel(),
-                self.second.ravel(),
-                rate,
-                decay,
-            )
-            return earlier
         self.momentum *= 0.9
         self.momentum += gradient
         gradient += 0.9 * self.momentum
@@ -107,14 +93,13 @@ class Network:
         n_points: int,
         local: Sequence[int],
         joint: Sequence[int],
-        shared: int = 1,
     ) -> None:
         self.n_landmarks, self.direct = n_landmarks, n_landmarks == n_points
         self.local, width = [], DESCRIPTOR_SIZE
         for index, size in enumerate(local):
             last = index == len(local) - 1
             sizes = n_landmarks, width, size
-            self.local.append(Dense(rng, sizes, not last, index < shared, 0.5 if last else 2))
+            self.local.append(Dense(rng, sizes, not last, gain=0.5 if last else 2))
             width = size
         if self.direct:
             self.local[-1].weights[..., :2] = 0

@@ -25,8 +25,7 @@ class Augmentation:
     """How far samples stray from the photos. Lengths are in RMS radii of the shape."""
 
     warped: float = 0.8  # the share bent toward other training shapes
-    bend: float = 0.6
-    toward: bool = False
+    bend: float = 0.6  # the most that is added of the difference between two of them
     stretch: float = 0.06
     occluded: float = 0.3  # the chance of each of two occluders
     lighting: float = 1.0
@@ -35,10 +34,6 @@ class Augmentation:
     shift: float = 0.16  # of the starting shape, as are the next two
     scale: float = 0.12
     roll: float = 0.25  # radians
-
-
-# Linear regressors gain nothing from what they cannot model.
-MILD = Augmentation(0, 0, 0.03, 0, 0.3, 0.1, 0, 0.1, 0.08, 0.1)
 
 
 class Samples(NamedTuple):
@@ -130,13 +125,12 @@ class Sampler:
         hidden = np.zeros_like(labelled)
         return Samples(self._sources, truth, starts, labelled, hidden, self.lengths(truth))
 
-    def draw(self, rng: np.random.Generator, count: int, how: Augmentation = MILD) -> Samples:
+    def draw(self, rng: np.random.Generator, count: int, how: Augmentation) -> Samples:
         """Render `count` new samples, which take 50 kB each."""
         odds = (
             1 + how.rare_poses * np.minimum(self._oddness / self._oddness.mean().clip(1e-9), 3) ** 2
         )
-        self._odds = odds.astype(float) / odds.sum(dtype=float)
-        rows = rng.choice(len(self.shapes), count, p=self._odds)
+        rows = rng.choice(len(self.shapes), count, p=odds.astype(float) / odds.sum(dtype=float))
         field, truth = self._warp(rng, rows, how)
         mirrored = rows >= len(self.crops.shapes)
         if mirrored.any():
@@ -179,13 +173,6 @@ class Sampler:
         others = self.shapes[rng.integers(len(self.shapes), size=(2, count))]
         bend = how.bend * rng.random((count, 1), np.float32) * (rng.random((count, 1)) < how.warped)
         moves = (others[0] - others[1]) * bend
-        if how.toward:
-            others = self.shapes[rng.choice(len(self.shapes), count, p=self._odds)]
-            moves = (
-                (others - shapes)
-                * bend
-                * np.where(rng.random((count, 1)) < 0.25, np.float32(-0.5), np.float32(1))
-            )
         poses = self._poses.view(np.float32)
         nearest = ((shapes + moves).view(np.float32) @ poses.T - (poses**2).sum(1) / 2).argmax(1)
         bent = np.empty((count, 2, len(_GRID)), np.float32)

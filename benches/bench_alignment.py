@@ -1,0 +1,123 @@
+"""The feature kernels, whole alignments, training and start-up."""
+
+import tempfile
+from typing import ClassVar
+
+import numpy as np
+from PIL import Image
+from skimage.data import astronaut
+
+import fastlm
+from fastlm.cascade.stages import Cascade, observe
+from fastlm.geometry import as_complex
+from fastlm.kernels.warp import warp_crops
+from fastlm.learning.network import Network
+from fastlm.learning.samples import Augmentation
+from fastlm.sources import sources_for
+from fastlm.training import prepare
+
+BOX = np.array([[178, 85, 272, 178]], np.float32)
+FIRST_RESULT = """
+import fastlm, skimage.data
+fastlm.load().align(skimage.data.astronaut())
+"""
+
+
+class Kernels:
+    """Each on 100 faces and one thread."""
+
+    def setup(self):
+        fastlm.set_threads(1)
+        photo, model = astronaut(), fastlm.load()
+        points = model.align(photo, BOX).points.repeat(100, 0)
+        self.shapes, self.mean = as_complex(points), model._aligner.mean
+        self.sources = sources_for([photo], [0] * 100, self.shapes)
+        self.stage = model._aligner.fitter.stages[-1]
+        self.cascade = Cascade(self.mean, [self.stage] * 4)
+        self.crops = np.empty((100, 128, 128), np.uint8)
+        self.floats = photo[None].astype(np.float32).repeat(2, 0)
+        self.sampler = prepare(fastlm.Dataset([photo] * 8, points[:8]), 0, progress=False)[0]
+        self.network = Network(np.random.default_rng(0), 68, 68, (32, 16), (96, 128))
+        self.inputs = observe(self.sources, self.shapes, self.mean, 36, np.arange(68))[0]
+        for name in dir(self):
+            if name.startswith("time_"):
+                getattr(self, name)()
+
+    def time_warp(self):
+        a, b = np.full(100, 2 + 0.2j), np.full(100, 100 + 10j)
+        warp_crops(100, self.sources.table, a, b, self.crops)
+
+    def time_channels(self):
+        observe(self.sources, self.shapes, self.mean, 36, np.arange(1))
+
+    def time_descriptors(self):
+        observe(self.sources, self.shapes, self.mean, 10, np.arange(68))
+
+    def time_layers(self):
+        self.cascade.fit(self.sources, self.shapes)
+
+    def time_float_regions(self):
+        sources_for(self.floats, [0] * 100, self.shapes)
+
+    def time_augmentation(self):
+        self.sampler.draw(np.random.default_rng(0), 100, Augmentation())
+
+    def time_descent(self):
+        self.network.backward(self.network.forward(self.inputs.copy()), 1e-6, 0)
+
+
+class OneFace:
+    params: ClassVar = [1, 10]
+    param_names: ClassVar = ["magnification"]
+
+    def setup(self, magnification):
+        size = 512 * magnification
+        self.photo = np.asarray(Image.fromarray(astronaut()).resize((size, size)))
+        self.model, self.box = fastlm.load(), BOX * magnification
+        self.time_align(magnification)
+
+    def time_align(self, magnification):
+        self.model.align(self.photo, self.box)
+
+
+class Batch:
+    params: ClassVar = [1, 2]
+    param_names: ClassVar = ["threads"]
+
+    def setup(self, threads):
+        fastlm.set_threads(threads)
+        self.photos = list(astronaut()[None, :256].repeat(200, 0))
+        self.model = fastlm.load()
+        self.time_200_faces(threads)
+
+    def time_200_faces(self, threads):
+        self.model.align_batch(self.photos, [BOX] * 200)
+
+    def peakmem_10_000_faces(self, threads):
+        self.model.align_batch(self.photos * 50, [BOX] * 10_000)
+
+
+class Start:
+    repeat, rounds = 3, 1
+
+    def setup(self):
+        exec(FIRST_RESULT)
+
+    def timeraw_import(self):
+        return "import fastlm; fastlm.Model"
+
+    def timeraw_cached(self):
+        return FIRST_RESULT
+
+
+class ColdStart:
+    repeat, rounds, warmup_time = 1, 1, 0
+
+    def setup(self):
+        self.cache = tempfile.TemporaryDirectory()
+
+    def teardown(self):
+        self.cache.cleanup()
+
+    def timeraw_cold(self):
+        return FIRST_RESULT, f"import os; os.environ['NUMBA_CACHE_DIR'] = {self.cache.name!r}"
