@@ -17,7 +17,7 @@ from fastlm.cascade.train_judge import train_judge
 from fastlm.dataset import Dataset
 from fastlm.geometry import as_complex, mean_shape
 from fastlm.io.archive import digest, read_archive, write_archive
-from fastlm.io.images import as_array
+from fastlm.io.images import as_array, whole_box
 from fastlm.learning.crops import cut_crops
 from fastlm.learning.run import Run
 from fastlm.learning.samples import Sampler
@@ -111,10 +111,7 @@ def prepare(
 
     def sampler_of(rows: np.ndarray) -> Sampler:
         def image_of(row: int) -> np.ndarray:
-            try:
-                return as_array(data.images[rows[row]])
-            except (OSError, ValueError) as error:
-                raise ValueError(f"{data.origin(rows[row])}: {error}") from None
+            return _read_row(as_array, data, rows[row])
 
         shapes, starts = as_complex(data.points[rows]), placement.starts[rows]
         bars = Run(show_progress=progress).progress
@@ -150,6 +147,13 @@ def with_defaults(train_fitter: Any, method: str, settings: dict[str, Any]) -> d
     return defaults | settings
 
 
+def _read_row(read: Callable[[Any], Any], data: Dataset, row: int) -> Any:
+    try:
+        return read(data.images[row])
+    except (OSError, ValueError) as error:
+        raise ValueError(f"{data.origin(row)}: {error}") from None
+
+
 def _check(data: Dataset) -> None:
     points = data.points
     if points.ndim != 3 or points.shape[::2] != (len(data), 2) or not len(data):
@@ -165,6 +169,8 @@ def _check(data: Dataset) -> None:
             raise ValueError(f"{data.origin(int(faulty.argmax()))}: this object {fault}")
     for landmark in np.flatnonzero(np.isnan(points).any(2).all(0)):
         raise ValueError(f"landmark {landmark} is not labelled in any image")
+    for row in range(len(data)):
+        _read_row(whole_box, data, row)
     if data.boxes is not None:
         as_boxes(np.where(np.isnan(data.boxes).all(1, keepdims=True), [0, 0, 1, 1], data.boxes))
 

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -97,7 +98,7 @@ def test_an_interrupted_run_resumes_to_the_same_model(tmp_path, monkeypatch):
     monkeypatch.setattr(train_fast, "_ROUND", 4)
     whole, validations = train(data, **options), []
 
-    def interrupt_the_first(*_):
+    def interrupt_the_first(fitter, held_out):
         validations.append(1)
         if len(validations) == 1:
             raise KeyboardInterrupt
@@ -141,7 +142,7 @@ def test_bad_training_input_is_named(tmp_path):
     for bad, options, cause in (
         (replace(data, points=one_point), {}, "labels.csv:4"),
         (replace(data, points=never), {}, "landmark 4"),
-        (replace(data, images=[*data.images[:3], tmp_path / "broken.png"]), {}, "broken.png"),
+        (replace(data, images=[*data.images[:3], tmp_path / "broken.png"]), {}, "csv:5.*broken.png"),
         (data[:0], {}, "0 images"),
         (data, {"method": "slow"}, "fast, sdm"),
         (data, {"epoch": 3}, "no setting 'epoch'"),
@@ -150,3 +151,13 @@ def test_bad_training_input_is_named(tmp_path):
     ):
         with pytest.raises(ValueError, match=cause):
             train(bad, **options)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_models_saved_in_format_1_still_work(method):
+    """Each was made by `train(polygons(30), method)`."""
+    model = fastlm.load(Path(__file__).with_name("format1") / f"{method}.flm")
+    unseen = polygons(12, seed=1)
+    assert model.method == method
+    assert error(model, unseen) < 0.6
+    assert model.align_batch(unseen.images).scores.min() > 0.5

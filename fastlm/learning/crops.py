@@ -51,17 +51,21 @@ class Crops:
 def complete_shapes(shapes: np.ndarray, mean: np.ndarray) -> np.ndarray:
     """Fill the NaN points of complex shapes with their conditional mean under a Gaussian."""
     a, b = fit_similarity(mean, shapes)
-    offsets = ((shapes - b) / a - mean).astype(np.complex128).view(np.float64)
+    whole = np.where(np.isnan(shapes), a * mean + b, shapes).astype(np.complex128)
     missing = np.isnan(shapes).repeat(2, axis=1)
-    offsets[missing] = 0
-    for _ in range(3 if missing.any() else 0):
-        covariance = offsets.T @ offsets / len(offsets)
+    # The pose that some points give is not that of all, so the Gaussian leaves the pose free.
+    poses = np.array([mean, 1j * mean, mean * 0 + 1, mean * 0 + 1j], np.complex128).view(np.float64)
+    for _ in range(5 if missing.any() else 0):
+        a, b = fit_similarity(mean, whole)
+        offsets = ((whole - b) / a - mean).view(np.float64)
+        covariance = offsets.T @ offsets / len(offsets) + poses.T @ poses
         precision = np.linalg.inv(covariance + 1e-4 * np.eye(len(covariance)))
         for row in np.flatnonzero(missing.any(1)):
             lost = missing[row]
             pull = precision[np.ix_(lost, ~lost)] @ offsets[row, ~lost]
             offsets[row, lost] = -np.linalg.solve(precision[np.ix_(lost, lost)], pull)
-    return (a * (mean + offsets.view(np.complex128)) + b).astype(np.complex64)
+        whole = a * (mean + offsets.view(np.complex128)) + b
+    return whole.astype(np.complex64)
 
 
 def cut_crops(
