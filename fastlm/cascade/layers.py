@@ -63,6 +63,12 @@ class Layer:
         return cls(weights, scales, biases, bool(take(arrays, "rectified", np.bool_, ())))
 
 
+def _on_cache_line(parts: list[np.ndarray]) -> np.ndarray:
+    size = sum(map(len, parts))
+    spare = np.empty(size + 64, parts[0].dtype)
+    return np.concatenate(parts, out=spare[-spare.ctypes.data % 64 // spare.itemsize :][:size])
+
+
 class LayerTable:
     """Collects layers into the three arrays that `run_layers` reads."""
 
@@ -92,4 +98,4 @@ class LayerTable:
     def finish(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the table, the weights and the floats."""
         table = np.array(self.rows, np.int64).reshape(-1, 9)
-        return table, np.concatenate(self._weights), np.concatenate(self._floats)
+        return table, _on_cache_line(self._weights), _on_cache_line(self._floats)

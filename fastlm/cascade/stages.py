@@ -136,7 +136,7 @@ class Packed:
             n_moving,
             landmarks,
             *table.finish(),
-            n_values,
+            -(-n_values // 32) * 32,  # whole cache lines
             n_work,
         )
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from fastlm.kernels.channels import DESCRIPTOR_SIZE, REACH, UNIT, describe, new_view
 from fastlm.kernels.jit import Parallel, inner, kernel, parallel
-from fastlm.kernels.layers import BLOCK, run_layers
-from fastlm.kernels.warp import MAX_SIDE, new_scratch, want
+from fastlm.kernels.layers import BLOCK, TOGETHER, run_rows
+from fastlm.kernels.warp import CELLS_SIZE, MAX_SIDE, aligned, new_scratch, want
 
 # Columns of a stage table. `*_AT` are offsets into the activations, which start with descriptors.
 (
@@ -77,27 +77,38 @@ def frame_shape(
 
 
 @inner
-def _observe(
+def _look(
     source: np.ndarray,
+    shape: np.ndarray,
+    mean: np.ndarray,
+    radius: int,
+    scratch: Any,
+    view: np.ndarray,
+) -> None:
+    """Fill the scratch's cells around a shape, and `view` with the canvas's a, b and size."""
+    pose, centre = pose_of(shape, mean)
+    a = pose * (1 / radius)
+    b, width, height = frame_shape(shape, a, centre, _MARGIN)
+    new_view(source, a, b, width, height, scratch)
+    view[0], view[1], view[2] = a, b, complex(width, height)
+
+
+@inner
+def _read(
     shape: np.ndarray,
     mean: np.ndarray,
     stage: np.ndarray,
     landmarks: np.ndarray,
-    canvas: tuple[complex, complex, int, int],
-    scratch: Any,
+    view: np.ndarray,
+    cells: np.ndarray,
     values: np.ndarray,
-) -> tuple[complex, complex, int, int]:
-    """Write a stage's inputs to `values`. A canvas of zero width asks for a new one."""
-    pose, centre = pose_of(shape, mean)
-    a, b, width, height = canvas
-    if width == 0:
-        a = pose * (1 / stage[RADIUS])
-        b, width, height = frame_shape(shape, a, centre, _MARGIN)
-        new_view(source, a, b, width, height, scratch)
-    back = inverse(a)
+) -> None:
+    """Write a stage's inputs to `values`."""
+    back, origin, width, height = inverse(view[0]), view[1], int(view[2].real), int(view[2].imag)
     for slot in range(stage[STOP_LANDMARK] - stage[FIRST_LANDMARK]):
-        point = (shape[landmarks[stage[FIRST_LANDMARK] + slot]] - b) * back
-        describe(scratch[4], width, height, point, values, slot * DESCRIPTOR_SIZE)
+        point = (shape[landmarks[stage[FIRST_LANDMARK] + slot]] - origin) * back
+        describe(cells, width, height, point, values, slot * DESCRIPTOR_SIZE)
+    pose, centre = pose_of(shape, mean)
     back, at = inverse(pose), stage[SHAPE_AT]
     for index in range(mean.size):
         offset = ((shape[index] - centre) * back - mean[index]) * (SHAPE_GAIN * UNIT)
@@ -105,7 +116,19 @@ def _observe(
         values[at + 2 * index + 1] = int(min(max(offset.imag, -32767.0), 32767.0))
     for index in range(2 * mean.size, (2 * mean.size + BLOCK - 1) & -BLOCK):
         values[at + index] = 0
-    return a, b, width, height
+
+
+@inner
+def _move(shape: np.ndarray, results: np.ndarray, step: complex) -> None:
+    for point in range(shape.size):
+        z = shape[point] + step * complex(float(results[2 * point]), float(results[2 * point + 1]))
+        shape[point] = complex(min(max(z.real, -_FAR), _FAR), min(max(z.imag, -_FAR), _FAR))
+
+
+@inner
+def _judge(verdicts: np.ndarray, results: np.ndarray) -> None:
+    for point in range(verdicts.size):
+        verdicts[point] = 1 / (1 + math.exp(-results[2 * point] / UNIT))
 
 
 @parallel(grain=8)
@@ -121,19 +144,18 @@ def observe_shapes(
     strides: np.ndarray,
 ) -> None:
     """Write what one stage sees of each shape, and the move that a result of 1 stands for."""
-    scratch = new_scratch()
-    blank = 0j, 0j, np.int64(0), np.int64(0)
+    scratch, view = new_scratch(), np.empty(3, np.complex128)
     for face in range(start, stop):
-        source, shape, values = sources[face], shapes[face], inputs[face]
-        a = _observe(source, shape, mean, stage, landmarks, blank, scratch, values)[0]
-        strides[face] = a * STRIDE
+        _look(sources[face], shapes[face], mean, stage[RADIUS], scratch, view)
+        _read(shapes[face], mean, stage, landmarks, view, scratch[4], inputs[face])
+        strides[face] = view[0] * STRIDE
 
 
 def cascade_loop(regress: Any) -> Parallel:
     """Build the loop around an `@inner` regressor.
 
-    `regress(stage, layers, weights, floats, values, work)` reads a stage's inputs from the int16
-    `values` and leaves x, y of each landmark's increment at `stage[RESULT_AT]`. `work` is float32
+    `regress(stage, layers, weights, floats, values, work)` reads each face's inputs from a row of
+    `values`, and leaves x, y of each landmark's increment at `stage[RESULT_AT]`. `work` is float32
     scratch. Stages from `n_moving` on leave the shape alone, and write probabilities to `verdicts`:
     their logits are x of each landmark, then the one value after them.
     """
@@ -154,33 +176,35 @@ def cascade_loop(regress: Any) -> Parallel:
         n_values: int,
         n_work: int,
     ) -> None:
-        scratch = new_scratch()
-        values, work = np.empty(n_values, np.int16), np.empty(n_work, np.float32)
-        blank = canvas = 0j, 0j, np.int64(0), np.int64(0)
-        for face in range(start, stop):
-            source, shape = sources[face], shapes[face]
-            if face + 1 < stop:
-                pose, centre = pose_of(shapes[face + 1], mean)
-                want(sources[face + 1], centre, 1.9 * abs(pose), scratch)
+        lines, patch, pixels, wanted, _ = new_scratch()
+        cells = aligned(np.empty(TOGETHER * CELLS_SIZE + 32, np.uint16))
+        values = aligned(np.empty(TOGETHER * n_values + 32, np.int16))
+        rows = values[: TOGETHER * n_values].reshape(TOGETHER, n_values)
+        work = np.empty(n_work, np.float32)
+        views = np.empty((TOGETHER, 3), np.complex128)
+        for first in range(start, stop, TOGETHER):
+            count, coming = min(TOGETHER, stop - first), first + TOGETHER
             for index in range(stages.shape[0]):
                 stage = stages[index]
-                if index == 0 or stage[RADIUS] != stages[index - 1, RADIUS]:
-                    canvas = blank
-                canvas = _observe(source, shape, mean, stage, landmarks, canvas, scratch, values)
-                regress(stage, layers, weights, floats, values, work)
-                at, move = stage[RESULT_AT], canvas[0] * (STRIDE / UNIT)
-                if index >= n_moving:
-                    for point in range(mean.size + 1):
-                        verdicts[face, point] = 1 / (1 + math.exp(-values[at + 2 * point] / UNIT))
-                    continue
-                for point in range(mean.size):
-                    x, y = float(values[at + 2 * point]), float(values[at + 2 * point + 1])
-                    z = shape[point] + move * complex(x, y)
-                    shape[point] = complex(
-                        min(max(z.real, -_FAR), _FAR), min(max(z.imag, -_FAR), _FAR)
-                    )
+                for slot in range(count):
+                    scratch = lines, patch, pixels, wanted, cells[slot * CELLS_SIZE :]
+                    if wanted[3] == 0 and coming < min(stop, first + 2 * TOGETHER):
+                        pose, centre = pose_of(shapes[coming], mean)
+                        want(sources[coming], centre, 1.9 * abs(pose), scratch)
+                        coming += 1
+                    source, shape = sources[first + slot], shapes[first + slot]
+                    if index == 0 or stage[RADIUS] != stages[index - 1, RADIUS]:
+                        _look(source, shape, mean, stage[RADIUS], scratch, views[slot])
+                    _read(shape, mean, stage, landmarks, views[slot], scratch[4], rows[slot])
+                regress(stage, layers, weights, floats, rows[:count], work)
+                for slot in range(count):
+                    results = rows[slot, stage[RESULT_AT] :]
+                    if index < n_moving:
+                        _move(shapes[first + slot], results, views[slot, 0] * (STRIDE / UNIT))
+                    else:
+                        _judge(verdicts[first + slot], results)
 
-    return Parallel(run_cascade, grain=4, around=regress)
+    return Parallel(run_cascade, grain=TOGETHER, around=regress)
 
 
 @inner
@@ -192,14 +216,14 @@ def regress_network(
     values: np.ndarray,
     work: np.ndarray,
 ) -> None:
-    run_layers(layers, stage[FIRST_LAYER], stage[STOP_LAYER], weights, floats, values)
+    run_rows(layers, stage[FIRST_LAYER], stage[STOP_LAYER], weights, floats, values)
     # A stage that sees every landmark lets each one's own layers move it directly.
-    if stage[DIRECT_STEP]:
+    for face in range(len(values) if stage[DIRECT_STEP] else 0):
         for point in range(stage[STOP_LANDMARK] - stage[FIRST_LANDMARK]):
             for axis in range(2):
                 at = stage[RESULT_AT] + 2 * point + axis
-                own = values[stage[DIRECT_AT] + point * stage[DIRECT_STEP] + axis]
-                values[at] = min(max(values[at] + own, -32767), 32767)
+                own = values[face, stage[DIRECT_AT] + point * stage[DIRECT_STEP] + axis]
+                values[face, at] = min(max(values[face, at] + own, -32767), 32767)
 
 
 network_cascade = cascade_loop(regress_network)

@@ -102,7 +102,7 @@ def _scan(
             width, height = _canvas_side(columns), _canvas_side(rows)
             describe(cells, width, height, point, values, slot * DESCRIPTOR_SIZE)
             x, y = (x + 1, y) if x + 1 < across else (zero, y + 1)
-        run_layers(layers, zero, one, weights, floats, values)
+        run_layers(layers, zero, one, weights, floats, values, np.int64(0))
         store(features, first * BLOCK, load(values, layers[0, OUT_AT], _GROUP_SIZE))
     x = y = zero
     for first in range(0, columns * rows, GROUP):
@@ -114,7 +114,7 @@ def _scan(
                     store(values, at, load(features, tap * BLOCK, BLOCK))
                     at += BLOCK
             x, y = (x + 1, y) if x + 1 < columns else (zero, y + 1)
-        run_layers(layers, one, n_scanning, weights, floats, values)
+        run_layers(layers, one, n_scanning, weights, floats, values, np.int64(0))
         store(results, first * BLOCK, load(values, layers[n_scanning - 1, OUT_AT], _GROUP_SIZE))
 
 
@@ -180,7 +180,7 @@ def search_tiles(
             pose, centre = _corrected(level, centre, results, window * BLOCK)
             for look in range(1, floors.size):
                 _view(source, pose, centre, VERIFY_VIEW, scratch, values)
-                run_layers(layers, n_scanning, last + 1, weights, floats, values)
+                run_layers(layers, n_scanning, last + 1, weights, floats, values, np.int64(0))
                 logit = values[layers[last, OUT_AT]] / UNIT
                 if logit < floors[look]:
                     break

@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 
 from fastlm.kernels.jit import inner
-from fastlm.kernels.simd import convert, load, maximum, minimum, pair_dot, shuffler, splat, store
+from fastlm.kernels.simd import convert, load, maximum, minimum, pair_dot, prefetch, shuffler, splat, store
 
 # Columns of a layer table. A layer maps each of its groups of inputs to a group of outputs.
 GROUPS, N_IN, N_OUT, IN_AT, OUT_AT, WEIGHTS_AT, WEIGHTS_STEP, FLOATS_AT, FLOOR = range(9)
 BLOCK = 16  # inputs and outputs come in multiples of this
+TOGETHER = 4
 
 _repeat_pair = shuffler([0, 1] * BLOCK)
 
@@ -21,6 +22,12 @@ def two_inputs(values: np.ndarray, at: int, weights: np.ndarray, weights_at: int
 
 
 @inner
+def _activate(sums: Any, floats: np.ndarray, at: int, floor: int) -> Any:
+    result = convert(sums, np.float32) * load(floats, at, 16) + load(floats, at + 16, 16)
+    return convert(convert(minimum(maximum(result, floor), 32767), np.int32), np.int16)
+
+
+@inner
 def run_layers(
     layers: np.ndarray,
     first: int,
@@ -28,8 +35,12 @@ def run_layers(
     weights: np.ndarray,
     floats: np.ndarray,
     values: np.ndarray,
+    gap: int,
 ) -> None:
     """Apply rows `first` to `stop` of a layer table to the activations, in place.
+
+    With a `gap` other than 0, `values` holds `TOGETHER` sets of activations that far apart. They
+    share each read of the weights, which costs more than the arithmetic.
 
     Weights are laid out as (group, block of outputs, pair of inputs, output, input), and floats as
     (group, block of outputs, scale or bias, output).
@@ -42,15 +53,41 @@ def run_layers(
             at = layers[layer, WEIGHTS_AT] + group * layers[layer, WEIGHTS_STEP]
             for _ in range(layers[layer, N_OUT] // BLOCK):
                 sum0 = sum1 = sum2 = sum3 = splat(np.int32(0), 16)
-                for index in range(in_at, in_at + n_in, 8):
-                    sum0 += two_inputs(values, index, weights, at)
-                    sum1 += two_inputs(values, index + 2, weights, at + 32)
-                    sum2 += two_inputs(values, index + 4, weights, at + 64)
-                    sum3 += two_inputs(values, index + 6, weights, at + 96)
-                    at += 128
-                sums = convert(sum0 + sum1 + sum2 + sum3, np.float32)
-                result = sums * load(floats, floats_at, 16) + load(floats, floats_at + 16, 16)
-                clipped = minimum(maximum(result, floor), 32767)
-                store(values, out_at, convert(convert(clipped, np.int32), np.int16))
+                if gap:
+                    for index in range(in_at, in_at + n_in, 2):
+                        prefetch(weights, at + 2048)
+                        sum0 += two_inputs(values, index, weights, at)
+                        sum1 += two_inputs(values, index + gap, weights, at)
+                        sum2 += two_inputs(values, index + 2 * gap, weights, at)
+                        sum3 += two_inputs(values, index + 3 * gap, weights, at)
+                        at += 32
+                    store(values, out_at + gap, _activate(sum1, floats, floats_at, floor))
+                    store(values, out_at + 2 * gap, _activate(sum2, floats, floats_at, floor))
+                    store(values, out_at + 3 * gap, _activate(sum3, floats, floats_at, floor))
+                else:
+                    for index in range(in_at, in_at + n_in, 8):
+                        sum0 += two_inputs(values, index, weights, at)
+                        sum1 += two_inputs(values, index + 2, weights, at + 32)
+                        sum2 += two_inputs(values, index + 4, weights, at + 64)
+                        sum3 += two_inputs(values, index + 6, weights, at + 96)
+                        at += 128
+                    sum0 += sum1 + sum2 + sum3
+                store(values, out_at, _activate(sum0, floats, floats_at, floor))
                 out_at += BLOCK
                 floats_at += 2 * BLOCK
+
+
+@inner
+def run_rows(
+    layers: np.ndarray,
+    first: int,
+    stop: int,
+    weights: np.ndarray,
+    floats: np.ndarray,
+    values: np.ndarray,
+) -> None:
+    """Do `run_layers` on each of up to `TOGETHER` rows of activations. The sums are exact."""
+    n_rows, size = values.shape
+    flat, gap = values.reshape(n_rows * size), size if n_rows == TOGETHER else 0
+    for row in range(1 if gap else n_rows):
+        run_layers(layers, first, stop, weights, floats, flat[row * size :], gap)

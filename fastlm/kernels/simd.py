@@ -15,7 +15,7 @@ from numba.core import cgutils
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-_I32 = ir.IntType(32)
+_I32, _I64 = ir.IntType(32), ir.IntType(64)
 _FAST = ("fast",)
 _operation: Any = intrinsic(prefer_literal=True)
 
@@ -124,14 +124,17 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
 
 @_operation
 def gather_words(_: Any, array: Any, indices: Any) -> Any:
-    """Read the 32 bits that start at each of a vector of flat indices."""
+    """Read the 32 bits that start at each of a vector of int32 flat indices."""
     result = Vector(types.int32, indices.lanes)
 
     def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
         words = ir.Constant(context.get_value_type(result), ir.Undefined)
         span = 32 // array.dtype.bitwidth
+        # Moving two indices at a time out of the vector beats one, and the hardware's gather.
+        pairs = builder.bitcast(args[1], ir.VectorType(_I64, indices.lanes // 2))
         for lane in range(indices.lanes):
-            index = builder.zext(builder.extract_element(args[1], _I32(lane)), cgutils.intp_t)
+            pair = builder.extract_element(pairs, _I32(lane // 2))
+            index = builder.and_(builder.lshr(pair, _I64(lane % 2 * 32)), _I64(0xFFFFFFFF))
             address = _address(context, builder, result(array, types.intp), (args[0], index), span)
             word = builder.bitcast(builder.load(address, align=1), _I32)
             words = builder.insert_element(words, word, _I32(lane))

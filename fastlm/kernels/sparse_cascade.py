@@ -11,7 +11,7 @@ from fastlm.kernels.layers import (
     N_IN,
     N_OUT,
     WEIGHTS_AT,
-    run_layers,
+    run_rows,
     two_inputs,
 )
 from fastlm.kernels.omp import UNLIMITED, pursue
@@ -44,7 +44,7 @@ def _correlate(
 
 
 @inner
-def regress_sparse(
+def _reconstruct(
     stage: np.ndarray,
     layers: np.ndarray,
     weights: np.ndarray,
@@ -54,7 +54,6 @@ def regress_sparse(
 ) -> None:
     """The last layer holds the atoms. The floats hold a base increment, then one for each atom."""
     last = stage[STOP_LAYER] - 1
-    run_layers(layers, stage[FIRST_LAYER], last, weights, floats, values)
     _correlate(layers[last], weights, floats, values, work)
     n_atoms, n_nonzero, n_results = layers[last, N_OUT], stage[N_NONZERO], stage[N_RESULTS]
     gram = floats[stage[GRAM_AT] : stage[GRAM_AT] + n_atoms * n_atoms].reshape(n_atoms, n_atoms)
@@ -69,6 +68,20 @@ def regress_sparse(
             total += load(floats, at + (int(support[k]) + 1) * n_results, 16) * code[k]
         clipped = minimum(maximum(total, -32767), 32767)
         store(values, stage[RESULT_AT] + first, convert(convert(clipped, np.int32), np.int16))
+
+
+@inner
+def regress_sparse(
+    stage: np.ndarray,
+    layers: np.ndarray,
+    weights: np.ndarray,
+    floats: np.ndarray,
+    values: np.ndarray,
+    work: np.ndarray,
+) -> None:
+    run_rows(layers, stage[FIRST_LAYER], stage[STOP_LAYER] - 1, weights, floats, values)
+    for face in range(len(values)):
+        _reconstruct(stage, layers, weights, floats, values[face], work)
 
 
 sparse_cascade = cascade_loop(regress_sparse)

@@ -221,12 +221,20 @@ def warp(
 
 
 @kernel
+def aligned(array: np.ndarray) -> np.ndarray:
+    """Drop up to 63 bytes, so that the array starts on a cache line."""
+    return array[-np.int64(array.ctypes.data) % 64 // array.itemsize :]
+
+
+@kernel
 def new_scratch() -> Any:
     """Allocate lines, patch, canvas, wanted rows and cells. Only what is touched is paged in."""
     wanted = np.empty(4, np.int64)
     wanted[3] = 0
-    lines, patch = np.empty(LINES_SIZE, np.uint8), np.empty(PATCH_SIZE, np.uint16)
-    return lines, patch, np.empty(CANVAS_SIZE, np.int16), wanted, np.empty(CELLS_SIZE, np.uint16)
+    lines = aligned(np.empty(LINES_SIZE + 64, np.uint8))
+    patch = aligned(np.empty(PATCH_SIZE + 32, np.uint16))
+    canvas = aligned(np.empty(CANVAS_SIZE + 32, np.int16))
+    return lines, patch, canvas, wanted, aligned(np.empty(CELLS_SIZE + 32, np.uint16))
 
 
 @parallel(grain=4)
