@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastlm.kernels.regions import grey_region
-from fastlm.kernels.warp import ADDRESS, MAX_WIDTH, MIN_WIDTH
+from fastlm.kernels.shrink import ADDRESS, MAX_WIDTH, MIN_WIDTH
 
-_CONTEXT = 3.0  # RMS radii on each side of a shape that a converted region covers
-_DETAIL = 40  # a converted region keeps at least this many pixels to an RMS radius
+_CONTEXT = 2.6  # RMS radii on each side of a shape that a converted region covers
+_DETAIL = 30  # a converted region keeps at least this many pixels to an RMS radius
 
 
 class Sources(NamedTuple):

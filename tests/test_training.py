@@ -142,7 +142,11 @@ def test_bad_training_input_is_named(tmp_path):
     for bad, options, cause in (
         (replace(data, points=one_point), {}, "labels.csv:4"),
         (replace(data, points=never), {}, "landmark 4"),
-        (replace(data, images=[*data.images[:3], tmp_path / "broken.png"]), {}, "csv:5.*broken.png"),
+        (
+            replace(data, images=[*data.images[:3], tmp_path / "broken.png"]),
+            {},
+            "csv:5.*broken.png",
+        ),
         (data[:0], {}, "0 images"),
         (data, {"method": "slow"}, "fast, sdm"),
         (data, {"epoch": 3}, "no setting 'epoch'"),

@@ -1,5 +1,6 @@
 """Network stages, and a cascade of them packed for the compiled loop."""
 
+import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -7,7 +8,14 @@ from typing import Any, Protocol
 import numpy as np
 
 from fastlm.cascade.layers import Layer, LayerTable, padded
-from fastlm.kernels.cascade import RADIUS, SHAPE_AT, STOP_LANDMARK, network_cascade, observe_shapes
+from fastlm.kernels.cascade import (
+    RADIUS,
+    SHAPE_AT,
+    STOP_LANDMARK,
+    memory_needed,
+    network_cascade,
+    observe_shapes,
+)
 from fastlm.kernels.channels import DESCRIPTOR_SIZE, UNIT
 from fastlm.kernels.jit import Parallel
 from fastlm.nesting import nest_list, unnest_list
@@ -15,6 +23,14 @@ from fastlm.sources import Sources
 from fastlm.stored import take
 
 MAX_RADIUS = 100
+_NO_MEMORY = np.empty(0, np.uint8)
+_thread = threading.local()
+
+
+def _thread_memory(n_bytes: int) -> np.ndarray:
+    if getattr(_thread, "memory", _NO_MEMORY).size < n_bytes:
+        _thread.memory = np.empty(n_bytes, np.uint8)
+    return _thread.memory
 
 
 def observe(
@@ -130,22 +146,26 @@ class Packed:
             rows.append((stage.radius, *span, first_layer, len(table.rows), *offsets))
             n_landmarks, n_values = span[1], max(n_values, used)
         landmarks = np.concatenate([stage.landmarks for stage in stages])
+        n_values = -(-n_values // 32) * 32  # whole cache lines
         self._arguments: tuple[Any, ...] = (
             mean,
             np.array(rows, np.int64),
             n_moving,
             landmarks,
             *table.finish(),
-            -(-n_values // 32) * 32,  # whole cache lines
+            n_values,
             n_work,
         )
+        self._n_bytes = memory_needed.py_func(n_values, n_work)
 
     def run(
         self, sources: Sources, shapes: np.ndarray, loop: Parallel = network_cascade
     ) -> np.ndarray:
         """Move the complex64 (n, N) shapes in place, and return the (n, N + 1) verdicts."""
         verdicts = np.empty((len(shapes), shapes.shape[1] + 1), np.float32)
-        loop(len(shapes), sources.table, shapes, verdicts, *self._arguments)
+        # Fresh pages would cost a few faces more than the work, so small calls reuse their memory.
+        memory = _NO_MEMORY if len(shapes) >= 2 * loop.grain else _thread_memory(self._n_bytes)
+        loop(len(shapes), sources.table, shapes, verdicts, *self._arguments, memory)
         return verdicts
 
 

@@ -23,7 +23,7 @@ from fastlm.kernels.detection import (
     search_tiles,
 )
 from fastlm.kernels.layers import BLOCK
-from fastlm.kernels.warp import MAX_WIDTH
+from fastlm.kernels.shrink import MAX_WIDTH
 from fastlm.nesting import nest_list, unnest_list
 from fastlm.sources import converted_row, direct_row
 

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from fastlm.kernels.jit import inner, parallel
+from fastlm.kernels.shrink import shrink
 from fastlm.kernels.simd import convert, load, maximum, minimum, ramp, shuffler, splat, store
-from fastlm.kernels.warp import MAX_SIDE, WHITE, bilinear, new_scratch, shrink
+from fastlm.kernels.warp import MAX_SIDE, WHITE, bilinear, new_scratch
 
 SIDE = 224  # of a picture
 CELL = 8  # pixels between the nodes of a field

@@ -12,7 +12,21 @@ import numpy as np
 from fastlm.kernels.channels import DESCRIPTOR_SIZE, REACH, UNIT, describe, new_view
 from fastlm.kernels.jit import Parallel, inner, kernel, parallel
 from fastlm.kernels.layers import BLOCK, TOGETHER, run_rows
-from fastlm.kernels.warp import CELLS_SIZE, MAX_SIDE, aligned, new_scratch, want
+from fastlm.kernels.prefetching import fetch_some, want
+from fastlm.kernels.shrink import HEIGHT, STEP, WIDTH
+from fastlm.kernels.warp import (
+    CELLS_SIZE,
+    COPY_SIZE,
+    MAX_SIDE,
+    SCRATCH_BYTES,
+    Region,
+    carve,
+    keep_copy,
+    level_for,
+    locate,
+    new_scratch,
+    scratch_in,
+)
 
 # Columns of a stage table. `*_AT` are offsets into the activations, which start with descriptors.
 (
@@ -77,6 +91,25 @@ def frame_shape(
 
 
 @inner
+def _surroundings(
+    source: np.ndarray, shape: np.ndarray, mean: np.ndarray, stages: np.ndarray
+) -> tuple[int, Region]:
+    """Return the level that the last stage should need, and what the first sees of the source."""
+    pose, centre = pose_of(shape, mean)
+    a = pose * (1 / stages[0, RADIUS])
+    b, width, height = frame_shape(shape, a, centre, _MARGIN)
+    level = level_for(source, a)
+    if min(source[WIDTH], source[HEIGHT]) >> level == 0:
+        return level, (0, 0, 0, 0)
+    left, top, columns, rows = locate(source, level, a, b, width, height)[2]
+    finest = level_for(source, pose * (1 / stages[-1, RADIUS]))
+    if finest >= 3:  # the cost of a large face is in reading it
+        finest = level_for(source, pose * (1.3 / stages[-1, RADIUS]))
+    finest = min(max(finest, 1), level)  # at full size, reading the photo again is as quick
+    return finest, (left << level, top << level, columns << level, rows << level)
+
+
+@inner
 def _look(
     source: np.ndarray,
     shape: np.ndarray,
@@ -100,14 +133,15 @@ def _read(
     stage: np.ndarray,
     landmarks: np.ndarray,
     view: np.ndarray,
-    cells: np.ndarray,
+    scratch: Any,
     values: np.ndarray,
 ) -> None:
     """Write a stage's inputs to `values`."""
     back, origin, width, height = inverse(view[0]), view[1], int(view[2].real), int(view[2].imag)
     for slot in range(stage[STOP_LANDMARK] - stage[FIRST_LANDMARK]):
         point = (shape[landmarks[stage[FIRST_LANDMARK] + slot]] - origin) * back
-        describe(cells, width, height, point, values, slot * DESCRIPTOR_SIZE)
+        fetch_some(scratch[3], 640)
+        describe(scratch[4], width, height, point, values, slot * DESCRIPTOR_SIZE)
     pose, centre = pose_of(shape, mean)
     back, at = inverse(pose), stage[SHAPE_AT]
     for index in range(mean.size):
@@ -147,8 +181,14 @@ def observe_shapes(
     scratch, view = new_scratch(), np.empty(3, np.complex128)
     for face in range(start, stop):
         _look(sources[face], shapes[face], mean, stage[RADIUS], scratch, view)
-        _read(shapes[face], mean, stage, landmarks, view, scratch[4], inputs[face])
+        _read(shapes[face], mean, stage, landmarks, view, scratch, inputs[face])
         strides[face] = view[0] * STRIDE
+
+
+@kernel
+def memory_needed(n_values: int, n_work: int) -> int:
+    """Return the bytes of scratch for one thread of the loop."""
+    return SCRATCH_BYTES + TOGETHER * (COPY_SIZE + 2 * (CELLS_SIZE + n_values)) + 4 * n_work + 256
 
 
 def cascade_loop(regress: Any) -> Parallel:
@@ -157,7 +197,8 @@ def cascade_loop(regress: Any) -> Parallel:
     `regress(stage, layers, weights, floats, values, work)` reads each face's inputs from a row of
     `values`, and leaves x, y of each landmark's increment at `stage[RESULT_AT]`. `work` is float32
     scratch. Stages from `n_moving` on leave the shape alone, and write probabilities to `verdicts`:
-    their logits are x of each landmark, then the one value after them.
+    their logits are x of each landmark, then the one value after them. With empty `memory`, each
+    thread allocates its own.
     """
 
     def run_cascade(
@@ -175,27 +216,41 @@ def cascade_loop(regress: Any) -> Parallel:
         floats: np.ndarray,
         n_values: int,
         n_work: int,
+        memory: np.ndarray,
     ) -> None:
-        lines, patch, pixels, wanted, _ = new_scratch()
-        cells = aligned(np.empty(TOGETHER * CELLS_SIZE + 32, np.uint16))
-        values = aligned(np.empty(TOGETHER * n_values + 32, np.int16))
-        rows = values[: TOGETHER * n_values].reshape(TOGETHER, n_values)
-        work = np.empty(n_work, np.float32)
+        if memory.size == 0:
+            memory = np.empty(memory_needed(n_values, n_work), np.uint8)
+        lines, patch, canvas, queue, _, _ = scratch_in(memory)
+        copied, memory = carve(memory[SCRATCH_BYTES:], TOGETHER * COPY_SIZE)
+        cell_bytes, memory = carve(memory, 2 * TOGETHER * CELLS_SIZE)
+        value_bytes, memory = carve(memory, 2 * TOGETHER * n_values)
+        cells, work = cell_bytes.view(np.uint16), carve(memory, 4 * n_work)[0].view(np.float32)
+        rows = value_bytes.view(np.int16).reshape(TOGETHER, n_values)
+        copies = np.empty((TOGETHER, 8), np.int64)
         views = np.empty((TOGETHER, 3), np.complex128)
         for first in range(start, stop, TOGETHER):
-            count, coming = min(TOGETHER, stop - first), first + TOGETHER
+            count = min(TOGETHER, stop - first)
             for index in range(stages.shape[0]):
                 stage = stages[index]
                 for slot in range(count):
-                    scratch = lines, patch, pixels, wanted, cells[slot * CELLS_SIZE :]
-                    if wanted[3] == 0 and coming < min(stop, first + 2 * TOGETHER):
-                        pose, centre = pose_of(shapes[coming], mean)
-                        want(sources[coming], centre, 1.9 * abs(pose), scratch)
-                        coming += 1
+                    scratch = lines, patch, canvas, queue, cells[slot * CELLS_SIZE :], copies[slot]
                     source, shape = sources[first + slot], shapes[first + slot]
+                    if index == 0:  # the photo is read once, for all stages
+                        level, region = _surroundings(source, shape, mean, stages)
+                        copies[slot, HEIGHT] = copies[slot, STEP] = 0
+                        if stage[RADIUS] != stages[-1, RADIUS]:
+                            keep_copy(source, level, region, copied[slot * COPY_SIZE :], scratch)
+                    if index == 0 and slot == 0:
+                        queue[0] = 0
+                        for face in range(
+                            min(stop, first + 2 * TOGETHER) - 1, first + TOGETHER - 1, -1
+                        ):
+                            level, region = _surroundings(sources[face], shapes[face], mean, stages)
+                            if level < 3:  # larger faces skip most rows
+                                want(queue, sources[face], region)
                     if index == 0 or stage[RADIUS] != stages[index - 1, RADIUS]:
                         _look(source, shape, mean, stage[RADIUS], scratch, views[slot])
-                    _read(shape, mean, stage, landmarks, views[slot], scratch[4], rows[slot])
+                    _read(shape, mean, stage, landmarks, views[slot], scratch, rows[slot])
                 regress(stage, layers, weights, floats, rows[:count], work)
                 for slot in range(count):
                     results = rows[slot, stage[RESULT_AT] :]

@@ -5,7 +5,17 @@ from typing import Any
 import numpy as np
 
 from fastlm.kernels.jit import inner
-from fastlm.kernels.simd import convert, load, maximum, minimum, pair_dot, prefetch, shuffler, splat, store
+from fastlm.kernels.simd import (
+    convert,
+    load,
+    maximum,
+    minimum,
+    pair_dot,
+    prefetch,
+    shuffler,
+    splat,
+    store,
+)
 
 # Columns of a layer table. A layer maps each of its groups of inputs to a group of outputs.
 GROUPS, N_IN, N_OUT, IN_AT, OUT_AT, WEIGHTS_AT, WEIGHTS_STEP, FLOATS_AT, FLOOR = range(9)
