@@ -7,6 +7,7 @@ import pytest
 from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
+from naive_detection import judge_windows
 from PIL import Image
 from scipy.ndimage import maximum_filter
 
@@ -21,7 +22,6 @@ from fastlm.io.archive import read_archive
 from fastlm.kernels.detection import HALO, PITCH, SCAN_FACE, SCAN_VIEW, TILE_SIDE, VERIFY_VIEW
 from fastlm.model import bundled_detector, check_candidates
 from fastlm.sources import direct_row
-from tests.naive_detection import judge_windows
 
 FACE = np.array([[178, 86, 272, 178]], np.float32)  # in the astronaut photo
 FACELESS = """brick.png cell.png chelsea.png chessboard_GRAY.png chessboard_RGB.png clock_motion.png

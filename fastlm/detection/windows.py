@@ -9,11 +9,10 @@ from PIL import Image, ImageDraw, ImageFilter
 from fastlm.detection.detector import Detector
 from fastlm.geometry import box_frames, fit_similarity
 from fastlm.kernels.detection import LOGIT, PITCH, SCAN_FACE, TILE_SIDE
+from fastlm.kernels.shrink import MAX_WIDTH, MIN_WIDTH
 from fastlm.kernels.warp import (
     ADDRESS,
     HEIGHT,
-    MAX_WIDTH,
-    MIN_WIDTH,
     ORIGIN_X,
     ORIGIN_Y,
     ROW_BYTES,
