@@ -6,6 +6,7 @@ import fastlm
 from fastlm.cascade.train_sdm import train_sdm
 from fastlm.cascade.train_sparse import SETS, train_sparse
 from fastlm.learning.run import Run
+from fastlm.learning.samples import Augmentation
 from fastlm.training import prepare
 
 TRAINERS = {
@@ -26,7 +27,7 @@ class Cascades:
         points = random.uniform(32, 160, (68, 2)) + random.normal(0, 3, (16, 68, 2))
         data = fastlm.Dataset(images, points.astype(np.float32))
         self.sampler = prepare(data, 0, faces=False, progress=False)[0]
-        self.samples = self.sampler.draw(random, 256)
+        self.samples = self.sampler.draw(random, 256, Augmentation())
         self.fitter = self.train(method, 5, 64)
         self.time_fit_256(method)
 

@@ -20,6 +20,7 @@ from fastlm.geometry import as_complex, as_points, fit_similarity
 from fastlm.kernels.jit import set_threads
 from fastlm.kernels.responses import describe_probes
 from fastlm.learning.run import Run
+from fastlm.learning.samples import Augmentation
 from fastlm.sources import sources_for
 from fastlm.training import prepare, validation_error
 
@@ -171,7 +172,9 @@ def test_few_objects_and_landmarks(count, n_points):
 
 
 def test_unlabelled_points_teach_nothing(sampler):
-    samples = sampler.draw(np.random.default_rng(0), 60)
+    samples = sampler.draw(
+        np.random.default_rng(0), 60, Augmentation(warped=0, lighting=0.1, blurred=0, shift=0.08)
+    )
     samples.labelled[::2, 1] = samples.labelled[:, 2] = False
     pixels = samples.sources.owners
 

@@ -19,6 +19,7 @@ from fastlm.detection.windows import Scenes
 from fastlm.detection.yunet import YuNet
 from fastlm.geometry import bounding_boxes, box_frames, box_overlaps
 from fastlm.io.archive import read_archive
+from fastlm.io.video import opencv
 from fastlm.kernels.detection import HALO, PITCH, SCAN_FACE, SCAN_VIEW, TILE_SIDE, VERIFY_VIEW
 from fastlm.model import bundled_detector, check_candidates
 from fastlm.sources import direct_row
@@ -267,7 +268,8 @@ def test_held_out_photos(data_dir):
 
 @pytest.mark.parametrize("clip", ["book", "sister", "walk"])
 def test_the_small_faces_of_the_clips(data_dir, clip):
-    video = pytest.importorskip("cv2").VideoCapture(str(data_dir / "video" / f"{clip}.mkv"))
+    pytest.importorskip("cv2")
+    video = opencv().VideoCapture(str(data_dir / "video" / f"{clip}.mkv"))
     frames = [video.read()[1] for _ in range(80)][::4]
     faces = find(*frames)
     assert faces.image_index.tolist() == list(range(len(frames)))

@@ -20,6 +20,7 @@ from fastlm.cascade.train_sparse import train_sparse
 from fastlm.cli import main
 from fastlm.geometry import fit_similarity
 from fastlm.learning.run import Run
+from fastlm.learning.samples import Augmentation
 from fastlm.search import alternate, search
 from fastlm.training import prepare, validation_error
 
@@ -59,7 +60,14 @@ def test_learns(name, split, fitters):
 
 @pytest.mark.parametrize("name", ["supervised", "published"])
 def test_the_kernel_matches_plain_floats(name, split, fitters):
-    samples, mean = split[1].draw(np.random.default_rng(0), 40), split[1].mean
+    samples, mean = (
+        split[1].draw(
+            np.random.default_rng(0),
+            40,
+            Augmentation(warped=0, lighting=0.1, blurred=0, shift=0.08),
+        ),
+        split[1].mean,
+    )
     for stage in fitters[name].members[0].stages:
         expected, strides = sparse_stage(stage, mean, samples.sources, samples.starts)
         moved = Member(mean, [stage], mean[None]).advance(samples.sources, samples.starts)
@@ -71,7 +79,9 @@ def test_the_kernel_matches_plain_floats(name, split, fitters):
 def test_codes_as_long_as_the_signals_stay_stable(split):
     sampler, held_out = split
     member = train_sparse(sampler, Run(), [(32, 32, 128, 128)], n_samples=1000).members[0]
-    samples = held_out.draw(np.random.default_rng(0), 200)
+    samples = held_out.draw(
+        np.random.default_rng(0), 200, Augmentation(warped=0, lighting=0.1, blurred=0, shift=0.08)
+    )
     shapes = samples.starts
     for stage in member.stages:
         expected, strides = sparse_stage(stage, sampler.mean, samples.sources, shapes)

@@ -45,7 +45,7 @@ def train_judge(sampler: Sampler, fitter: Fitter, run: Run, n_samples: int) -> S
         inputs = np.concatenate([observe(*pair, mean, radius, landmarks)[0] for pair in seen])
         return inputs, targets, weights
 
-    n_steps, ahead = max(n_samples // _BATCH, 60), 2 * get_threads()
+    n_steps, ahead = max(n_samples // _BATCH, 200), 2 * get_threads()
     with ThreadPoolExecutor(get_threads()) as pool:
         coming = {step: pool.submit(examples, step) for step in range(min(ahead, n_steps))}
         for step in run.progress(range(n_steps), desc="Scoring", unit="batch"):

@@ -27,8 +27,9 @@ class YuNet:
             raise ValueError(f"threshold must lie between 0 and 1, not {threshold}")
         self._arguments = path, threshold
         self._lock = threading.Lock()  # OpenCV's detector keeps the size of the image as state
-        model, no_config = np.frombuffer(Path(path).read_bytes(), np.uint8), np.empty(0, np.uint8)
         with quiet_opencv() as cv2:
+            model = np.frombuffer(Path(path).read_bytes(), np.uint8)
+            no_config = np.empty(0, np.uint8)
             try:
                 create = cv2.FaceDetectorYN.create
                 self._network = create("onnx", model, no_config, (32, 32), threshold)
