@@ -66,7 +66,7 @@ def converted_row(
         grey -= low
         grey /= max((high - low) / 255, 1e-30)
     grey += 0.5
-    pixels = grey.astype(np.uint8)
+    pixels: np.ndarray = grey.astype(np.uint8)
     if pixels.shape[1] < MIN_WIDTH:
         pixels = np.pad(pixels, ((0, 0), (0, MIN_WIDTH - pixels.shape[1])), mode="edge")
     return (pixels.ctypes.data, *pixels.shape, pixels.shape[1], 1, left, top, step), pixels

@@ -13,6 +13,7 @@ def solve_svm(rows: np.ndarray, margins: np.ndarray, penalty: float) -> np.ndarr
     """
     weights, slack = np.zeros(rows.shape[1]), margins.astype(np.float32)
     hessian = penalty * np.eye(len(weights))
+    active: np.ndarray
     active = np.zeros(len(rows), bool)
     for _ in range(_MAX_STEPS):
         # After the first steps few rows cross the margin, so the Hessian is only amended.

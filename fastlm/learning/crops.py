@@ -81,7 +81,7 @@ def cut_crops(
     a, b = fit_similarity(mean, whole)
     size = (len(shapes), MAX_SIDE, MAX_SIDE)
     if len(shapes) <= _IN_MEMORY:
-        pixels = np.empty(size, np.uint8)
+        pixels: np.ndarray = np.empty(size, np.uint8)
     else:
         with tempfile.TemporaryFile() as file:
             pixels = np.asarray(np.memmap(file, np.uint8, "w+", shape=size))

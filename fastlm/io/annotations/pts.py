@@ -36,7 +36,9 @@ def read_pts(path: Path) -> np.ndarray:
         elif line and not line.startswith(("#", "//")):
             lines.append((number, line))
     try:
-        points = np.array([line.split() for _, line in lines], float).reshape(len(lines), 2)
+        points: np.ndarray = np.array([line.split() for _, line in lines], float).reshape(
+            len(lines), 2
+        )
     except ValueError:
         points = np.array([parse_point(line, f"{path}:{number}") for number, line in lines])
     if declared is not None and declared.lstrip("0") != str(len(points)):
