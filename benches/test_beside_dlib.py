@@ -1,15 +1,21 @@
-"""`pytest benches` times fastlm beside dlib's predictor in one run, on one thread."""
+"""`pytest benches` times fastlm beside dlib's predictor in one run, on one thread.
+
+asv imports this file too, where `peers` is out of reach: hence the late imports.
+"""
 
 import fastlm
-from benches.peers.faces import dlib_call, read_test_set
 
 
 def test_dlib(benchmark):
+    from peers.faces import dlib_call, read_test_set
+
     data = read_test_set()
     assert len(benchmark(dlib_call(data))) == len(data)
 
 
 def test_fastlm(benchmark):
+    from peers.faces import read_test_set
+
     data, model = read_test_set(), fastlm.load()
     fastlm.set_threads(1)
     model.align_batch(data.images, data.boxes[:, None])

@@ -14,10 +14,10 @@ from pathlib import Path
 import numpy as np
 
 import fastlm
-from benches.peers.faces import data_folder, rectangles
-from benches.peers.timing import print_table
 from fastlm.evaluation import compare
 from fastlm.io.images import as_rgb8
+from peers.faces import data_folder, rectangles
+from peers.timing import print_table
 
 
 def splits(folder):

@@ -12,13 +12,13 @@ from threadpoolctl import threadpool_limits
 
 import fastlm
 from benches.bench_detection import photo
-from benches.peers.timing import print_table, time_in_turns
 from fastlm.detection.training import all_boxes
 from fastlm.detection.yunet import YuNet
 from fastlm.evaluation import compare
 from fastlm.geometry import box_overlaps
 from fastlm.io.annotations import read_boxes
 from fastlm.io.images import as_rgb8
+from peers.timing import print_table, time_in_turns
 
 FOUND, STRAY = 0.4, 0.2  # intersections over unions; each detector draws its boxes in its own way
 

@@ -21,7 +21,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from benches.peers.timing import print_table
+from peers.timing import print_table
 
 PREDICTOR = "/usr/share/dlib/shape_predictor_68_face_landmarks.dat"
 LARGE = 4000, 3000

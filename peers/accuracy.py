@@ -4,11 +4,11 @@ import numpy as np
 from PIL import Image
 
 import fastlm
-from benches.peers.faces import read_test_set
-from benches.peers.timing import print_table
 from fastlm.evaluation import compare
 from fastlm.geometry import as_complex, as_points, box_frames, box_overlaps
 from fastlm.model import BUNDLED
+from peers.faces import read_test_set
+from peers.timing import print_table
 
 SUBSETS = "lfpw", "helen", "ibug", ""
 

@@ -1,6 +1,6 @@
 """LSSA beside scikit-learn's LLE, the l1 fit beside its Lasso, and the shape priors' speed.
 
-Run `python -m benches.peers.manifold`. Shapes are 300w/train in $FASTLM_DATA, or else synthetic.
+Run `python -m peers.manifold`. Shapes are 300w/train in $FASTLM_DATA, or else synthetic.
 """
 
 import multiprocessing
@@ -18,12 +18,12 @@ from threadpoolctl import threadpool_limits
 
 import fastlm
 from benches.bench_manifold import lasso_problem, random_shapes, swiss_roll
-from benches.peers.timing import print_table, time_in_turns
 from fastlm import geometry
 from fastlm.kernels.lasso import lasso
 from fastlm.kernels.rows import WIDTH
 from fastlm.markup import infer_markup
 from fastlm.priors import ShapePrior
+from peers.timing import print_table, time_in_turns
 
 
 def beside(task, ours, theirs, turns, repeats=1):

@@ -1,4 +1,4 @@
-"""The tracker's speed, hold and steadiness: python -m benches.peers.tracking [DATA].
+"""The tracker's speed, hold and steadiness: python -m peers.tracking [DATA].
 
 DATA, or FASTLM_DATA, is a folder whose video/ holds clips with one face each.
 """
@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 
 import fastlm
-from benches.peers.timing import print_table, time_in_turns
 from fastlm.io.video import Video, opencv
+from peers.timing import print_table, time_in_turns
 from tests.scenes import MIDDLE, follow, jitter, lag, noisy, scene, shapes_of
 
 

@@ -11,9 +11,9 @@ from skimage.util import view_as_windows
 from threadpoolctl import threadpool_limits
 
 from benches.bench_sparse import random_problem
-from benches.peers.timing import print_table, time_in_turns
 from fastlm import set_threads
 from fastlm.sparse import ksvd, omp
+from peers.timing import print_table, time_in_turns
 from tests.naive_sparse import planted, recovered
 
 SIZES = [(64, 256, 8), (136, 512, 6), (50, 200, 10), (81, 300, 5), (150, 600, 8), (2176, 256, 10)]

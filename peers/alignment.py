@@ -9,8 +9,8 @@ import numpy as np
 from PIL import Image
 
 import fastlm
-from benches.peers.faces import dlib_call, read_test_set
-from benches.peers.timing import print_table, time_in_turns
+from peers.faces import dlib_call, read_test_set
+from peers.timing import print_table, time_in_turns
 
 
 def batch_call(model, images, boxes, threads=1):

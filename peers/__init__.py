@@ -1,0 +1,1 @@
+"""Comparisons beside other libraries: run `python -m peers.<topic>`."""
