@@ -108,7 +108,7 @@ def _factors_cheaply(matrix: sparse.csr_array, count: int) -> bool:
     # Each ring of a breadth-first search cuts the graph, and a cut becomes a dense block.
     # Every solve reads those blocks, so many eigenvectors call for a thinner graph.
     widest = np.unique(steps, return_counts=True)[1].max()
-    return widest**2 * (count + 30) < 12_000 * len(steps)
+    return bool(widest**2 * (count + 30) < 12_000 * len(steps))
 
 
 def _inverse(matrix: sparse.csr_array) -> Operator:
