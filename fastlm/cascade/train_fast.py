@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastlm.cascade.layers import padded
 from fastlm.cascade.stages import Cascade, Stage, observe
 from fastlm.geometry import fit_similarity, spread_landmarks
-from fastlm.kernels.jit import get_threads
+from fastlm.kernels.jit import get_threads, serially
 from fastlm.learning.network import Network
 from fastlm.learning.run import Run
 from fastlm.learning.samples import Augmentation, Sampler, Samples
@@ -39,7 +40,10 @@ class _Learner:
     def __init__(self, rng: np.random.Generator, sampler: Sampler, plan: Plan) -> None:
         self.mean, self.radius = sampler.mean, sampler.radius(plan.radius)
         self.landmarks = spread_landmarks(self.mean, plan.n_landmarks)
-        self.network = Network(rng, len(self.landmarks), len(self.mean), plan.local, plan.joint)
+        # Few landmarks need no wide layers, which would dominate the time of a small training.
+        needed = max(padded(2 * len(self.mean)), 32)
+        joint = min(plan.joint[0], needed), min(plan.joint[1], 4 * needed)
+        self.network = Network(rng, len(self.landmarks), len(self.mean), plan.local, joint)
 
     def learn(self, samples: Samples, rate: float, rng: np.random.Generator) -> Samples:
         """Take one step on the mean point distance; return the samples for the next stage."""
@@ -67,13 +71,13 @@ def rate_at(step: int, n_steps: int) -> float:
     return RATE * min((step + 1) / 20, 1.0) * (1 - step / n_steps)
 
 
-def train_fast(sampler: Sampler, run: Run, epochs: int = 400) -> Cascade:
+def train_fast(sampler: Sampler, run: Run, epochs: int = 200) -> Cascade:
     """Train on `epochs` new samples of each object."""
     if not isinstance(epochs, int | np.integer) or epochs < 1:
         raise ValueError(f"epochs must be a whole number from 1, not {epochs!r}")
     learners = [_Learner(run.random(index), sampler, plan) for index, plan in enumerate(PLANS)]
     n_samples = epochs * len(sampler.crops.shapes)
-    batch = int(np.clip(n_samples // 600, 32, BATCH))
+    batch = int(np.clip(n_samples // 500, 32, BATCH))
     n_steps, done = -(-n_samples // batch), 0
     if run.resumed:
         done = int(run.resumed["done"])
@@ -90,7 +94,7 @@ def train_fast(sampler: Sampler, run: Run, epochs: int = 400) -> Cascade:
         return Cascade(sampler.mean, [learner.finish() for learner in learners])
 
     bar = run.progress(total=n_steps, initial=done, desc="Training", unit="batch")
-    with bar, ThreadPoolExecutor(get_threads()) as pool:
+    with bar, serially(), ThreadPoolExecutor(get_threads()) as pool:
         for first in range(done, n_steps, _ROUND):
             stop = min(first + _ROUND, n_steps)
             # A conveyor: while one batch is drawn, each stage learns from an earlier one. No two

@@ -8,7 +8,7 @@ from scipy.special import expit
 from fastlm.cascade.stages import Stage, observe
 from fastlm.cascade.train_fast import PLANS, rate_at
 from fastlm.geometry import fit_similarity
-from fastlm.kernels.jit import get_threads
+from fastlm.kernels.jit import get_threads, serially
 from fastlm.learning.network import Network
 from fastlm.learning.run import Run
 from fastlm.learning.samples import Augmentation, Sampler
@@ -45,8 +45,8 @@ def train_judge(sampler: Sampler, fitter: Fitter, run: Run, n_samples: int) -> S
         inputs = np.concatenate([observe(*pair, mean, radius, landmarks)[0] for pair in seen])
         return inputs, targets, weights
 
-    n_steps, ahead = max(n_samples // _BATCH, 200), 2 * get_threads()
-    with ThreadPoolExecutor(get_threads()) as pool:
+    n_steps, ahead = max(n_samples // _BATCH, 130), 2 * get_threads()
+    with serially(), ThreadPoolExecutor(get_threads()) as pool:
         coming = {step: pool.submit(examples, step) for step in range(min(ahead, n_steps))}
         for step in run.progress(range(n_steps), desc="Scoring", unit="batch"):
             inputs, targets, weights = coming.pop(step).result()
