@@ -36,13 +36,20 @@ def beside_dlib(data, boxes):
         "dlib": dlib_call(data),
         "`face68`, `align_batch`": batch_call(model, data.images, boxes),
         "`face68`, one `align` a face": single_call(model, data.images, boxes),
-        "`face68`, `align_batch`, two threads": batch_call(model, data.images, boxes, 2),
     }
     for name in "face68-sparse", "face68-clm":
         calls[f"`{name}`, `align_batch`"] = batch_call(fastlm.load(name), data.images, boxes)
     times = per_face(calls, len(data))
     rows = [(name, f"{t:.0f}", f"{times['dlib'] / t:.1f}x") for name, t in times.items()]
     print_table(["Call", "µs a face", "Against dlib"], rows)
+
+
+def across_threads(data, boxes):
+    images, boxes = data.images * 8, boxes * 8
+    calls = {count: batch_call(fastlm.load(), images, boxes, count) for count in (1, 2)}
+    times = per_face(calls, len(images))
+    rows = [(count, f"{time:.1f}", f"{times[1] / time:.2f}x") for count, time in times.items()]
+    print_table([f"Threads, on {len(images):,} faces", "µs a face", "Speed-up"], rows)
 
 
 def enlarged(image, box, face_width):
@@ -58,7 +65,7 @@ def across_sizes(data, boxes):
     model, count = fastlm.load(), 12  # 12 large arrays fill 864 MB, so none stays in cache
     small = per_face({"": single_call(model, data.images, boxes)}, len(data))[""]
     rows = [("192 px face, small array", f"{small:.0f}", "1.0x")]
-    for width in 192, 1000, 2500:
+    for width in 192, 1000, 1500, 2500:
         pairs = [enlarged(data.images[row], data.boxes[row], width) for row in range(count)]
         time = per_face({"": single_call(model, *zip(*pairs, strict=True))}, count)[""]
         rows.append((f"{width} px face, 24 MP array", f"{time:.0f}", f"{time / small:.1f}x"))
@@ -93,6 +100,7 @@ def main():
     data = read_test_set()
     boxes = list(data.boxes[:, None])
     beside_dlib(data, boxes)
+    across_threads(data, boxes)
     if "--all" in sys.argv:
         across_sizes(data, boxes)
         start_up()
