@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 from scipy import ndimage
 
 import fastlm
@@ -109,3 +110,14 @@ def test_any_stage_matches_floating_point(seed, n_points, shared):
     inputs, strides = observe(sources, shapes, mean, 12, landmarks)
     moves = (Cascade(mean, [stage]).fit(sources, shapes) - shapes) / strides
     np.testing.assert_allclose(moves, naive.stage_results(stage, inputs, n_points), atol=0.02)
+
+
+@pytest.mark.parametrize("magnification", [1, 2, 5])
+def test_sharing_a_grey_copy_between_stages_changes_little(astronaut, magnification):
+    fitter = fastlm.load()._aligner.fitter
+    photo = np.asarray(Image.fromarray(astronaut).resize((512 * magnification,) * 2))
+    starts = (magnification * (36 * fitter.mean + 226 + 126j))[None]
+    sources, shapes = sources_for([photo], [0], starts), starts
+    for stage in fitter.stages:  # a single stage reads the photo itself
+        shapes = Cascade(fitter.mean, [stage]).fit(sources, shapes)
+    assert abs(fitter.fit(sources, starts) - shapes).mean() < 0.25 * magnification

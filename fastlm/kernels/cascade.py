@@ -13,7 +13,7 @@ from fastlm.kernels.channels import DESCRIPTOR_SIZE, REACH, UNIT, describe, new_
 from fastlm.kernels.jit import Parallel, inner, kernel, parallel
 from fastlm.kernels.layers import BLOCK, TOGETHER, run_rows
 from fastlm.kernels.prefetching import fetch_some, want
-from fastlm.kernels.shrink import HEIGHT, STEP, WIDTH
+from fastlm.kernels.shrink import HEIGHT, WIDTH
 from fastlm.kernels.warp import (
     CELLS_SIZE,
     COPY_SIZE,
@@ -94,12 +94,16 @@ def frame_shape(
 def _surroundings(
     source: np.ndarray, shape: np.ndarray, mean: np.ndarray, stages: np.ndarray
 ) -> tuple[int, Region]:
-    """Return the level that the last stage should need, and what the first sees of the source."""
+    """Return the level that the last stage should need, and what the first sees of the source.
+
+    The region is empty where a copy of it would save nothing.
+    """
     pose, centre = pose_of(shape, mean)
     a = pose * (1 / stages[0, RADIUS])
     b, width, height = frame_shape(shape, a, centre, _MARGIN)
     level = level_for(source, a)
-    if min(source[WIDTH], source[HEIGHT]) >> level == 0:
+    one_canvas = stages[0, RADIUS] == stages[-1, RADIUS]
+    if one_canvas or min(source[WIDTH], source[HEIGHT]) >> level == 0:
         return level, (0, 0, 0, 0)
     left, top, columns, rows = locate(source, level, a, b, width, height)[2]
     finest = level_for(source, pose * (1 / stages[-1, RADIUS]))
@@ -230,24 +234,20 @@ def cascade_loop(regress: Any) -> Parallel:
         views = np.empty((TOGETHER, 3), np.complex128)
         for first in range(start, stop, TOGETHER):
             count = min(TOGETHER, stop - first)
+            for slot in range(count):  # each photo is read once, for all stages
+                source, pixels = sources[first + slot], copied[slot * COPY_SIZE :]
+                level, region = _surroundings(source, shapes[first + slot], mean, stages)
+                keep_copy(source, level, region, lines, patch, pixels, copies[slot])
+            queue[0] = 0
+            for face in range(min(stop, first + 2 * TOGETHER) - 1, first + count - 1, -1):
+                level, region = _surroundings(sources[face], shapes[face], mean, stages)
+                if level < 3:  # larger faces skip most rows
+                    want(queue, sources[face], region)
             for index in range(stages.shape[0]):
                 stage = stages[index]
                 for slot in range(count):
                     scratch = lines, patch, canvas, queue, cells[slot * CELLS_SIZE :], copies[slot]
                     source, shape = sources[first + slot], shapes[first + slot]
-                    if index == 0:  # the photo is read once, for all stages
-                        level, region = _surroundings(source, shape, mean, stages)
-                        copies[slot, HEIGHT] = copies[slot, STEP] = 0
-                        if stage[RADIUS] != stages[-1, RADIUS]:
-                            keep_copy(source, level, region, copied[slot * COPY_SIZE :], scratch)
-                    if index == 0 and slot == 0:
-                        queue[0] = 0
-                        for face in range(
-                            min(stop, first + 2 * TOGETHER) - 1, first + TOGETHER - 1, -1
-                        ):
-                            level, region = _surroundings(sources[face], shapes[face], mean, stages)
-                            if level < 3:  # larger faces skip most rows
-                                want(queue, sources[face], region)
                     if index == 0 or stage[RADIUS] != stages[index - 1, RADIUS]:
                         _look(source, shape, mean, stage[RADIUS], scratch, views[slot])
                     _read(shape, mean, stage, landmarks, views[slot], scratch, rows[slot])

@@ -98,9 +98,15 @@ def locate(
 
 @inner
 def keep_copy(
-    source: np.ndarray, level: int, region: Region, pixels: np.ndarray, scratch: Any
+    source: np.ndarray,
+    level: int,
+    region: Region,
+    lines: np.ndarray,
+    patch: np.ndarray,
+    pixels: np.ndarray,
+    copy: np.ndarray,
 ) -> None:
-    """Copy a region of the source, halved `level` times, to `pixels` for the scratch's warps.
+    """Copy a region of the source, halved `level` times, to `pixels` and describe it in `copy`.
 
     The copy is a source whose origin counts in its own pixels, and whose step is its level.
     """
@@ -110,12 +116,11 @@ def keep_copy(
         region[2] >> level,
         region[3] >> level,
     )
-    copy = scratch[5]
-    copy[HEIGHT] = 0
+    copy[HEIGHT] = copy[STEP] = 0
     if min(width - MIN_WIDTH + 1, height) > 0 and (width + 32) * height <= COPY_SIZE:
-        stride = shrink(source, level, left, top, width, height, scratch[0], scratch[1])
+        stride = shrink(source, level, left, top, width, height, lines, patch)
         for at in range(0, height * stride, 32):
-            store(pixels, at, convert(load(scratch[1], at, 32), np.uint8))
+            store(pixels, at, convert(load(patch, at, 32), np.uint8))
         copy[ADDRESS], copy[HEIGHT], copy[WIDTH] = pixels.ctypes.data, height, width
         copy[ROW_BYTES], copy[PIXEL_BYTES] = stride, 1
         copy[ORIGIN_X], copy[ORIGIN_Y], copy[STEP] = left, top, level
