@@ -31,6 +31,17 @@ class Dataset:
     name: str = ""
     origins: list[str] | None = None
 
+    def __post_init__(self) -> None:
+        images, points = list(self.images), np.asarray(self.points, np.float32)
+        if points.ndim != 3 or points.shape[::2] != (len(images), 2):
+            raise ValueError(
+                f"{len(images)} images need points of shape (n, landmarks, 2), not {points.shape}"
+            )
+        boxes = None if self.boxes is None else np.asarray(self.boxes, np.float32)
+        if boxes is not None and boxes.shape != (len(images), 4):
+            raise ValueError(f"{len(images)} images need boxes of shape (n, 4), not {boxes.shape}")
+        vars(self).update(images=images, points=points, boxes=boxes)
+
     def __len__(self) -> int:
         return len(self.images)
 

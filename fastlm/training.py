@@ -68,6 +68,8 @@ def train(
     **settings
         The method's own, such as `epochs` for "fast".
     """
+    if not isinstance(data, Dataset):
+        raise ValueError(f"train takes a Dataset, as read_dataset returns, not {data!r:.40}")
     train_fitter = trainer(method)
     settings = with_defaults(train_fitter, method, settings)
     if not isinstance(seed, int | np.integer) or seed < 0:
@@ -156,8 +158,8 @@ def _read_row(read: Callable[[Any], Any], data: Dataset, row: int) -> Any:
 
 def _check(data: Dataset) -> None:
     points = data.points
-    if points.ndim != 3 or points.shape[::2] != (len(data), 2) or not len(data):
-        raise ValueError(f"{len(data)} images need points of shape (n, N, 2), not {points.shape}")
+    if not len(data):
+        raise ValueError("there is nothing to learn from 0 images")
     if not 2 <= points.shape[1] <= MAX_LANDMARKS:
         raise ValueError(f"training takes 2 to {MAX_LANDMARKS} landmarks, not {points.shape[1]}")
     extents = np.fmax.reduce(points, 1) - np.fmin.reduce(points, 1)

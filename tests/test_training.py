@@ -95,7 +95,7 @@ def test_the_seed_alone_decides_the_model(monkeypatch):
 
 def test_an_interrupted_run_resumes_to_the_same_model(tmp_path, monkeypatch):
     data, options = polygons(10), {"epochs": 40, "validation": 0.2}
-    monkeypatch.setattr(train_fast, "_ROUND", 4)
+    monkeypatch.setattr(train_fast, "_ROUND", 14)
     whole, validations = train(data, **options), []
 
     def interrupt_the_first(fitter, held_out):
@@ -120,7 +120,7 @@ def test_a_face_model_with_its_own_markup_uses_the_detector(astronaut):
     shifted = np.concatenate([points - [2 * shift, shift] for shift in range(8)])
     model = train(fastlm.Dataset(images, shifted.astype(np.float32)))
     assert model.finds_faces
-    assert abs(model.align(astronaut).points - points).max() < 2
+    assert abs(model.align(astronaut).points - points).max() < 1
 
 
 def test_missing_points_are_filled_from_the_others():
@@ -132,6 +132,15 @@ def test_missing_points_are_filled_from_the_others():
     filled = crops.complete_shapes(damaged, as_complex(mean_shape(as_points(damaged))))
     assert abs(filled - shapes)[::10, 0].mean() < 0.5 * abs(bend[::10, 0]).mean()
     np.testing.assert_allclose(filled[:, 1:], shapes[:, 1:], atol=1e-3)
+
+
+def test_a_dataset_takes_plain_lists_of_the_right_shape():
+    data = fastlm.Dataset(("a.jpg",), [[[1, 2], [3, 4]]], [[0, 0, 5, 5]])
+    assert data.points.dtype == data.boxes.dtype == np.float32
+    with pytest.raises(ValueError, match="2 images need points"):
+        fastlm.Dataset(["a.jpg", "b.jpg"], data.points)
+    with pytest.raises(ValueError, match="boxes of shape"):
+        fastlm.Dataset(["a.jpg"], data.points, [0, 0, 5, 5])
 
 
 def test_bad_training_input_is_named(tmp_path):
@@ -148,6 +157,7 @@ def test_bad_training_input_is_named(tmp_path):
             "csv:5.*broken.png",
         ),
         (data[:0], {}, "0 images"),
+        ("labels.csv", {}, "read_dataset"),
         (data, {"method": "slow"}, "fast, sdm"),
         (data, {"epoch": 3}, "no setting 'epoch'"),
         (data, {"epochs": 0}, "epochs"),

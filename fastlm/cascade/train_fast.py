@@ -76,7 +76,7 @@ def train_fast(sampler: Sampler, run: Run, epochs: int = 200) -> Cascade:
     if not isinstance(epochs, int | np.integer) or epochs < 1:
         raise ValueError(f"epochs must be a whole number from 1, not {epochs!r}")
     learners = [_Learner(run.random(index), sampler, plan) for index, plan in enumerate(PLANS)]
-    n_samples = epochs * len(sampler.crops.shapes)
+    n_samples = epochs * max(len(sampler.crops.shapes), 32)  # tiny sets still need enough steps
     batch = int(np.clip(n_samples // 500, 32, BATCH))
     n_steps, done = -(-n_samples // batch), 0
     if run.resumed:
