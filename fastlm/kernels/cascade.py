@@ -192,7 +192,7 @@ def observe_shapes(
 @kernel
 def memory_needed(n_values: int, n_work: int) -> int:
     """Return the bytes of scratch for one thread of the loop."""
-    return SCRATCH_BYTES + TOGETHER * (COPY_SIZE + 2 * (CELLS_SIZE + n_values)) + 4 * n_work + 256
+    return SCRATCH_BYTES + TOGETHER * 2 * (COPY_SIZE + CELLS_SIZE + n_values) + 4 * n_work + 256
 
 
 def cascade_loop(regress: Any) -> Parallel:
@@ -225,19 +225,20 @@ def cascade_loop(regress: Any) -> Parallel:
         if memory.size == 0:
             memory = np.empty(memory_needed(n_values, n_work), np.uint8)
         lines, patch, canvas, queue, _, _ = scratch_in(memory)
-        copied, memory = carve(memory[SCRATCH_BYTES:], TOGETHER * COPY_SIZE)
+        copy_bytes, memory = carve(memory[SCRATCH_BYTES:], 2 * TOGETHER * COPY_SIZE)
         cell_bytes, memory = carve(memory, 2 * TOGETHER * CELLS_SIZE)
         value_bytes, memory = carve(memory, 2 * TOGETHER * n_values)
         cells, work = cell_bytes.view(np.uint16), carve(memory, 4 * n_work)[0].view(np.float32)
+        copied = copy_bytes.view(np.uint16)
         rows = value_bytes.view(np.int16).reshape(TOGETHER, n_values)
         copies = np.empty((TOGETHER, 8), np.int64)
         views = np.empty((TOGETHER, 3), np.complex128)
         for first in range(start, stop, TOGETHER):
             count = min(TOGETHER, stop - first)
             for slot in range(count):  # each photo is read once, for all stages
-                source, pixels = sources[first + slot], copied[slot * COPY_SIZE :]
+                source, pairs = sources[first + slot], copied[slot * COPY_SIZE :]
                 level, region = _surroundings(source, shapes[first + slot], mean, stages)
-                keep_copy(source, level, region, lines, patch, pixels, copies[slot])
+                keep_copy(source, level, region, lines, pairs, copies[slot])
             queue[0] = 0
             for face in range(min(stop, first + 2 * TOGETHER) - 1, first + count - 1, -1):
                 level, region = _surroundings(sources[face], shapes[face], mean, stages)

@@ -11,8 +11,8 @@ import numpy as np
 from fastlm.kernels.jit import inner
 from fastlm.kernels.simd import (
     convert,
+    excess,
     load,
-    maximum,
     minimum,
     shuffler,
     splat,
@@ -28,8 +28,29 @@ REACH = 9.5  # a descriptor's centre keeps this many pixels from the canvas's fi
 UNIT = 512  # descriptors and activations are int16 multiples of 1 / UNIT
 FLAT = 4096.0  # added to a descriptor's sum, so that noise on a blank wall stays small
 
-_zip_words = shuffler([half * 16 + lane for lane in range(16) for half in (0, 1)])
-_zip_pairs = shuffler([h * 32 + 2 * lane + i for lane in range(16) for h in (0, 1) for i in (0, 1)])
+
+def _interleave(run: int, half: int) -> Any:
+    """Zip runs of words from one half of each 128 bits of two vectors: one instruction anywhere."""
+    return shuffler(
+        [
+            16 * vector + block + 2 * half + first + word
+            for block in range(0, 16, 4)
+            for first in range(0, 2, run)
+            for vector in (0, 1)
+            for word in range(run)
+        ]
+    )
+
+
+_low_words, _high_words, _low_pairs, _high_pairs = (
+    _interleave(run, half) for run in (1, 2) for half in (0, 1)
+)
+_zip_cells = shuffler(
+    [16 * h + block + i for block in range(0, 16, 4) for h in (0, 1) for i in range(4)]
+)
+_zip_cell_pairs = shuffler(
+    [32 * h + block + i for block in range(0, 32, 8) for h in (0, 1) for i in range(8)]
+)
 _even_cells, _odd_cells = (
     shuffler([cell * 8 + channel for cell in range(first, 8, 2) for channel in range(8)])
     for first in (0, 1)
@@ -38,46 +59,54 @@ _join_32_32, _join_64_64 = shuffler(range(64)), shuffler(range(128))
 
 
 @inner
-def _opposite_pair(upper: Any, lower: Any, upper_back: Any, lower_back: Any) -> Any:
-    """Pool a direction and its opposite over 2x2 pixels, into the two halves of a word."""
-    forth = view(maximum(upper, 0) + maximum(lower, 0), np.uint32)
-    back = view(maximum(upper_back, 0) + maximum(lower_back, 0), np.uint32)
-    return ((forth + (forth >> 16)) & 0xFFFF) | ((back + (back << 16)) & 0xFFFF0000)
+def _directions(canvas: np.ndarray, at: int) -> Any:
+    """Split 32 gradients among the directions, in the order of the channels.
+
+    A gradient is the sum of two vectors, along the axis and the diagonal that enclose it, which
+    takes neither an angle nor a root.
+    """
+    west, east = load(canvas, at - 1, 32), load(canvas, at + 1, 32)
+    north, south = load(canvas, at - CANVAS_STRIDE, 32), load(canvas, at + CANVAS_STRIDE, 32)
+    right, left = excess(east, west), excess(west, east)
+    down, up = excess(south, north), excess(north, south)
+    across, along = right | left, down | up
+    return (
+        excess(right, along),
+        excess(left, along),
+        excess(down, across),
+        excess(up, across),
+        minimum(right, down),
+        minimum(left, up),
+        minimum(right, up),
+        minimum(left, down),
+    )
+
+
+@inner
+def _pool(first: Any, second: Any) -> Any:
+    """Add up pairs of columns of two channels, into the two halves of a word."""
+    low, high = view(first, np.uint32), view(second, np.uint32)
+    return ((low + (low >> 16)) & 0xFFFF) | ((high + (high << 16)) & 0xFFFF0000)
 
 
 @inner
 def orient(canvas: np.ndarray, width: int, height: int, cells: np.ndarray) -> None:
-    """Fill the uint16 cells from a canvas.
-
-    A gradient is split between the axis and the diagonal that enclose it, as the sum of two
-    vectors along them, which takes neither an angle nor a root.
-    """
-    zero = splat(np.int16(0), 32)
+    """Fill the uint16 cells from a canvas."""
     n_rows = (height - 2) // 2
     for row in range(n_rows):
         for x in range(0, width - 2, 32):
             at = (2 * row + 1) * CANVAS_STRIDE + x + 1
-            below = at + CANVAS_STRIDE
-            x0 = load(canvas, at + 1, 32) - load(canvas, at - 1, 32)
-            y0 = load(canvas, below, 32) - load(canvas, at - CANVAS_STRIDE, 32)
-            x1 = load(canvas, below + 1, 32) - load(canvas, below - 1, 32)
-            y1 = load(canvas, below + CANVAS_STRIDE, 32) - load(canvas, at, 32)
-            nx0, ny0, nx1, ny1 = zero - x0, zero - y0, zero - x1, zero - y1
-            ax0, ay0 = maximum(x0, nx0), maximum(y0, ny0)
-            ax1, ay1 = maximum(x1, nx1), maximum(y1, ny1)
-            across = _opposite_pair(x0 - ay0, x1 - ay1, nx0 - ay0, nx1 - ay1)
-            down = _opposite_pair(y0 - ax0, y1 - ax1, ny0 - ax0, ny1 - ax1)
-            falling = _opposite_pair(
-                minimum(x0, y0), minimum(x1, y1), minimum(nx0, ny0), minimum(nx1, ny1)
-            )
-            rising = _opposite_pair(
-                minimum(x0, ny0), minimum(x1, ny1), minimum(nx0, y0), minimum(nx1, y1)
-            )
-            words = _zip_pairs(_zip_words(across, down), _zip_words(falling, rising))
-            store(cells, row * CELL_STRIDE + 4 * x, view(words, np.uint16))
+            a, b = _directions(canvas, at), _directions(canvas, at + CANVAS_STRIDE)
+            across, down = _pool(a[0] + b[0], a[1] + b[1]), _pool(a[2] + b[2], a[3] + b[3])
+            falling, rising = _pool(a[4] + b[4], a[5] + b[5]), _pool(a[6] + b[6], a[7] + b[7])
+            axes, diagonals = _low_words(across, down), _low_words(falling, rising)
+            first = _zip_cells(_low_pairs(axes, diagonals), _high_pairs(axes, diagonals))
+            axes, diagonals = _high_words(across, down), _high_words(falling, rising)
+            second = _zip_cells(_low_pairs(axes, diagonals), _high_pairs(axes, diagonals))
+            store(cells, row * CELL_STRIDE + 4 * x, view(_zip_cell_pairs(first, second), np.uint16))
     # Smooth by [1 2 1] both ways, in place: each column reads only itself and those to its right.
     for x in range(0, (width - 6) * 4, 32):
-        previous = pair = view(zero, np.uint16)
+        previous = pair = splat(np.uint16(0), 32)
         for row in range(n_rows):
             at = row * CELL_STRIDE + x
             smooth = load(cells, at, 32) + (load(cells, at + 8, 32) << 1) + load(cells, at + 16, 32)

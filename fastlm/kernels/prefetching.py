@@ -8,7 +8,7 @@ import numpy as np
 
 from fastlm.kernels.jit import inner
 from fastlm.kernels.shrink import ADDRESS, PIXEL_BYTES, ROW_BYTES
-from fastlm.kernels.simd import bytes_at, prefetch
+from fastlm.kernels.simd import array_at, prefetch
 
 QUEUE_SIZE = 2 + 4 * 4
 
@@ -30,7 +30,7 @@ def fetch_some(queue: np.ndarray, n_bytes: int) -> None:
     """Ask for up to this much. More than memory can deliver meanwhile would stall."""
     if queue[0] > 0:
         at = 4 * queue[0] - 2
-        row, stop = bytes_at(queue[at], queue[at + 2]), queue[at + 2] + 63
+        row, stop = array_at(queue[at], queue[at + 2], np.uint8), queue[at + 2] + 63
         for column in range(queue[1], min(queue[1] + n_bytes, stop), 64):
             prefetch(row, column)
         queue[1] += n_bytes

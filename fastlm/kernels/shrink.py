@@ -8,20 +8,32 @@ from typing import Any
 import numpy as np
 
 from fastlm.kernels.jit import inner
-from fastlm.kernels.simd import bytes_at, convert, load, prefetch, shuffler, store, view
+from fastlm.kernels.simd import array_at, convert, load, prefetch, shuffler, store, view
 
 ADDRESS, HEIGHT, WIDTH, ROW_BYTES, PIXEL_BYTES, ORIGIN_X, ORIGIN_Y, STEP = range(8)
 MIN_WIDTH, MAX_WIDTH = 64, 1 << 15  # of a source
 LINES_SIZE = MAX_WIDTH + 256
 
-_red3, _green3, _blue3 = (shuffler(range(first, 192, 3)) for first in range(3))
+_BLOCKS = range(0, 64, 16)
+_first, _second, _third = (
+    shuffler([3 * block + start + i for block in _BLOCKS for i in range(16)])
+    for start in (0, 16, 32)
+)
+_blend0, _blend1, _blend2 = (
+    shuffler([i + 64 * (i % 16 % 3 == phase) for i in range(64)]) for phase in range(3)
+)
+_turn1, _turn2, _in_order = (
+    shuffler([block + (step * i + start) % 16 for block in _BLOCKS for i in range(16)])
+    for step, start in ((1, 1), (1, 2), (3, 0))
+)
 _red4, _green4, _blue4 = (shuffler(range(first, 256, 4)) for first in range(3))
-_join = shuffler(range(128))
+_upper, _join = shuffler(range(0, 128, 2)), shuffler(range(128))
 
 
 @inner
 def _average(first: Any, second: Any) -> Any:
-    return convert((convert(first, np.uint16) + convert(second, np.uint16) + 1) >> 1, np.uint8)
+    """Round up. Written with wider lanes, it would stay wide where a shuffle or branch is near."""
+    return (first | second) - ((first ^ second) >> 1)
 
 
 @inner
@@ -38,6 +50,20 @@ def _average_rows(pixels: np.ndarray, at: int, gap: int, n_rows: int, ahead: int
         prefetch(pixels, at + gap + ahead)
         mean = _average(mean, _average(load(pixels, at, 64), load(pixels, at + gap, 64)))
     return mean
+
+
+@inner
+def _grey_of_triples(head: Any, tail: Any) -> Any:
+    """Mix the colours of 64 pixels: 128 bytes of `head`, then 64 of `tail`.
+
+    Each 16 pixels are three blocks of 16 bytes, and every place in a block holds each colour in
+    one of the three. So blends part the colours, which costs far less than general shuffles.
+    """
+    a, b, c = _first(head, tail), _second(head, tail), _third(head, tail)
+    red, green = _blend1(_blend2(a, b), c), _blend2(_blend0(a, b), c)
+    blue = _blend0(_blend1(a, b), c)
+    grey = _average(_average(red, _turn2(blue, blue)), _turn1(green, green))
+    return _in_order(grey, grey)
 
 
 @inner
@@ -64,7 +90,7 @@ def shrink(
     """
     row_bytes, pixel_bytes = source[ROW_BYTES], source[PIXEL_BYTES]
     n_bytes = (source[HEIGHT] - 1) * row_bytes + source[WIDTH] * pixel_bytes
-    pixels = bytes_at(source[ADDRESS], n_bytes)
+    pixels = array_at(source[ADDRESS], n_bytes, np.uint8)
     factor = 1 << level
     # Large faces average every column but few rows, an odd distance apart so that stripes cancel.
     n_rows = factor if level < 3 else 2
@@ -85,12 +111,13 @@ def shrink(
                 x = min(block, last_block)
                 at = row + x * pixel_bytes
                 grey = _average_rows(pixels, at, gap, n_rows, ahead)
-                if pixel_bytes > 1:
+                if pixel_bytes == 2:  # a patch
+                    grey = _upper(grey, _average_rows(pixels, at + 64, gap, n_rows, ahead))
+                elif pixel_bytes > 2:
                     a = _join(grey, _average_rows(pixels, at + 64, gap, n_rows, ahead))
                     third = _average_rows(pixels, at + 128, gap, n_rows, ahead)
                     if pixel_bytes == 3:
-                        b = _join(third, third)
-                        grey = _average(_average(_red3(a, b), _blue3(a, b)), _green3(a, b))
+                        grey = _grey_of_triples(a, _join(third, third))
                     else:
                         b = _join(third, _average_rows(pixels, at + 192, gap, n_rows, ahead))
                         grey = _average(_average(_red4(a, b), _blue4(a, b)), _green4(a, b))

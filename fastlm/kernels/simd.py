@@ -1,7 +1,7 @@
 """Short vectors for kernels, as portable LLVM vector types.
 
 LLVM splits or widens each operation to fit the processor, so the same source runs on SSE2, AVX2,
-AVX-512 and NEON. Vectors support `+ - * / & | << >>`, with a scalar allowed on the right.
+AVX-512 and NEON. Vectors support `+ - * / & | ^ << >>`, with a scalar allowed on the right.
 Loads and stores take a flat index into a C-contiguous array, and obey `NUMBA_BOUNDSCHECK`.
 """
 
@@ -68,20 +68,20 @@ def _address(context: Any, builder: Any, sig: Any, args: Any, lanes: int) -> Any
 
 
 @_operation
-def bytes_at(_: Any, address: Any, size: Any) -> Any:
-    """View memory as a uint8 array. Numba's `carray` would need reference counting."""
-    array_type = types.Array(types.uint8, 1, "C")
+def array_at(_: Any, address: Any, size: Any, dtype: Any) -> Any:
+    """View memory as an array. Numba's `carray` would need reference counting."""
+    array_type = types.Array(dtype.dtype, 1, "C")
 
     def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
         array = context.make_array(array_type)(context, builder)
-        one = context.get_constant(types.intp, 1)
+        step = cgutils.intp_t(dtype.dtype.bitwidth // 8)
         data = builder.inttoptr(args[0], array.data.type)
         context.populate_array(
-            array, data=data, shape=[args[1]], strides=[one], itemsize=one, meminfo=None
+            array, data=data, shape=[args[1]], strides=[step], itemsize=step, meminfo=None
         )
         return array._getvalue()
 
-    return array_type(address, size), emit
+    return array_type(address, size, dtype), emit
 
 
 @_operation
@@ -281,6 +281,10 @@ def maximum(vector: Any, other: Any) -> Any:
     """Lane-wise maximum; kernels only."""
 
 
+def excess(vector: Any, other: Any) -> Any:
+    """Lane-wise `max(vector - other, 0)` of unsigned integers; kernels only."""
+
+
 def _define_binary(function: Any, floating: str, signed: str, unsigned: str) -> None:
     @type_callable(function)
     def infer(_: Any) -> Any:
@@ -310,9 +314,11 @@ for _function, *_names in (
     (operator.truediv, "fdiv", "sdiv", "udiv"),
     (operator.and_, "", "and_", "and_"),
     (operator.or_, "", "or_", "or_"),
+    (operator.xor, "", "xor", "xor"),
     (operator.lshift, "", "shl", "shl"),
     (operator.rshift, "", "ashr", "lshr"),
     (minimum, "minnum", "smin", "umin"),
     (maximum, "maxnum", "smax", "umax"),
+    (excess, "", "", "usub.sat"),
 ):
     _define_binary(_function, *_names)

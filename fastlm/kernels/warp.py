@@ -25,13 +25,14 @@ from fastlm.kernels.shrink import (
     shrink,
 )
 from fastlm.kernels.simd import (
+    array_at,
     convert,
     gather_words,
-    load,
     maximum,
     minimum,
     pair_dot,
     ramp,
+    shuffler,
     splat,
     store,
     view,
@@ -44,11 +45,14 @@ CANVAS_STRIDE = MAX_SIDE + 32
 CANVAS_SIZE = CANVAS_STRIDE * (MAX_SIDE + 2)
 CELL_STRIDE = CANVAS_STRIDE * 4
 CELLS_SIZE = CELL_STRIDE * (MAX_SIDE // 2 + 1)
-COPY_SIZE = 1 << 18
+COPY_SIZE = 1 << 18  # in pixels
 SCRATCH_BYTES = LINES_SIZE + 2 * (PATCH_SIZE + CANVAS_SIZE + CELLS_SIZE) + 1024
 WHITE = 1020  # canvases keep two bits below the 8 of the photo
 
 Region = tuple[int, int, int, int]  # left, top, width, height
+
+
+_low_halves = shuffler([lane & -2 for lane in range(32)])
 
 
 @inner
@@ -56,10 +60,11 @@ def bilinear(patch: np.ndarray, stride: int, width: int, height: int, x: Any, y:
     """Sample a patch at vectors of 16.16 fixed-point positions, from 0 to `WHITE`."""
     x = minimum(maximum(x, 0), (width - 1) << 16)
     y = minimum(maximum(y, 0), (height - 1) << 16)
-    corners = view(gather_words(patch, (y >> 16) * stride + (x >> 16)), np.uint16)
-    down, right = (y >> 9) & 127, (x >> 9) & 127
-    upper = corners & 255
-    columns = (upper << 7) + ((corners >> 8) - upper) * view(down | (down << 16), np.uint16)
+    whole = view((view(x, np.uint32) >> 16) | (view(y, np.uint32) & 0xFFFF0000), np.int16)
+    at = pair_dot(whole, view(splat(np.int32(1 | stride << 16), 16), np.int16))
+    corners = view(gather_words(patch, at), np.uint16)
+    upper, down, right = corners & 255, view(y, np.uint16) >> 9, (x >> 9) & 127
+    columns = (upper << 7) + ((corners >> 8) - upper) * _low_halves(down, down)
     weights = (right << 16) - right + 128
     return (pair_dot(view(columns, np.int16), view(weights, np.int16)) + 2048) >> 12
 
@@ -102,13 +107,13 @@ def keep_copy(
     level: int,
     region: Region,
     lines: np.ndarray,
-    patch: np.ndarray,
-    pixels: np.ndarray,
+    pairs: np.ndarray,
     copy: np.ndarray,
 ) -> None:
-    """Copy a region of the source, halved `level` times, to `pixels` and describe it in `copy`.
+    """Copy a region of the source, halved `level` times, to `pairs` and describe it in `copy`.
 
-    The copy is a source whose origin counts in its own pixels, and whose step is its level.
+    The copy is a patch, and also a source of two bytes a pixel, whose origin counts in its own
+    pixels and whose step is its level.
     """
     left, top, width, height = (
         region[0] >> level,
@@ -118,11 +123,9 @@ def keep_copy(
     )
     copy[HEIGHT] = copy[STEP] = 0
     if min(width - MIN_WIDTH + 1, height) > 0 and (width + 32) * height <= COPY_SIZE:
-        stride = shrink(source, level, left, top, width, height, lines, patch)
-        for at in range(0, height * stride, 32):
-            store(pixels, at, convert(load(patch, at, 32), np.uint8))
-        copy[ADDRESS], copy[HEIGHT], copy[WIDTH] = pixels.ctypes.data, height, width
-        copy[ROW_BYTES], copy[PIXEL_BYTES] = stride, 1
+        stride = shrink(source, level, left, top, width, height, lines, pairs)
+        copy[ADDRESS], copy[HEIGHT], copy[WIDTH] = pairs.ctypes.data, height, width
+        copy[ROW_BYTES], copy[PIXEL_BYTES] = 2 * stride, 2
         copy[ORIGIN_X], copy[ORIGIN_Y], copy[STEP] = left, top, level
 
 
@@ -142,7 +145,7 @@ def warp(source: np.ndarray, a: complex, b: complex, width: int, height: int, sc
         level += 1  # slightly less detail, rather than reading a large face again
     if min(source[WIDTH], source[HEIGHT]) >> level == 0:  # the photo is under one canvas pixel
         for at in range(0, height * CANVAS_STRIDE, 32):
-            store(canvas, at, splat(np.int16(0), 32))
+            store(canvas, at, splat(np.uint16(0), 32))
         return
     a, b, (left, top, columns, rows) = locate(source, level, a, b, width, height)
     ax, ay, bx, by = a.real, a.imag, b.real - left, b.imag - top
@@ -155,7 +158,12 @@ def warp(source: np.ndarray, a: complex, b: complex, width: int, height: int, sc
     ):
         left, top = left - (copy[ORIGIN_X] >> more), top - (copy[ORIGIN_Y] >> more)
         source, level = copy, more
-    stride = shrink(source, level, left, top, columns, rows, lines, patch)
+    if level == 0 and source[PIXEL_BYTES] == 2:
+        stride = source[ROW_BYTES] // 2
+        address = source[ADDRESS] + 2 * (top * stride + left)
+        patch = array_at(address, rows * stride - left, np.uint16)
+    else:
+        stride = shrink(source, level, left, top, columns, rows, lines, patch)
     # Anything further out reads the edge anyway, and would overflow the fixed point.
     bx, by = min(max(bx, -4096.0), 4096.0), min(max(by, -4096.0), 4096.0)
     lanes_x = convert(ramp(16) * (ax * 65536), np.int32)
@@ -167,7 +175,7 @@ def warp(source: np.ndarray, a: complex, b: complex, width: int, height: int, sc
         y = lanes_y + int((by + ax * v) * 65536 + 256)
         for u in range(0, width, 16):
             values = bilinear(patch, stride, columns, rows, x, y)
-            store(canvas, v * CANVAS_STRIDE + u, convert(values, np.int16))
+            store(canvas, v * CANVAS_STRIDE + u, convert(values, np.uint16))
             x += step_x
             y += step_y
 
@@ -189,7 +197,7 @@ def scratch_in(memory: np.ndarray) -> Any:
     numbers = carve(memory, 8 * (8 + QUEUE_SIZE))[0].view(np.int64)
     copy, queue = numbers[:8], numbers[8:]
     queue[0] = copy[HEIGHT] = copy[STEP] = 0
-    return lines, patch.view(np.uint16), canvas.view(np.int16), queue, cells.view(np.uint16), copy
+    return lines, patch.view(np.uint16), canvas.view(np.uint16), queue, cells.view(np.uint16), copy
 
 
 @kernel
