@@ -12,7 +12,6 @@ from fastlm.geometry import bounding_boxes
 from fastlm.kernels.channels import DESCRIPTOR_SIZE
 from fastlm.kernels.detection import (
     CENTRE_X,
-    GROUP,
     LOGIT,
     POSE_X,
     POSE_Y,
@@ -60,9 +59,9 @@ class Detector:
         if scanner[0].sizes[2] != BLOCK or any(len(layer.biases) > 1 for layer in scanner):
             raise ValueError(_MISFIT)
         self.scanner, self.verifier = tuple(scanner), tuple(verifier)
-        shared, *joint = (_repeated(layer, GROUP) for layer in scanner)
+        verifying = _repeated(verifier[0], VERIFY_VIEW[1] ** 2), *verifier[1:]
         table, n_values = LayerTable(), 0
-        for chain in [shared], joint, [_repeated(verifier[0], VERIFY_VIEW[1] ** 2), *verifier[1:]]:
+        for chain in scanner[:1], scanner[1:], verifying:
             in_at, out_at = 0, chain[0].sizes[0] * chain[0].sizes[1]
             for layer in chain:
                 in_at, out_at = out_at, table.add(layer, in_at, out_at)

@@ -4,6 +4,7 @@ A cell holds 8 signed gradient directions, pooled over about 4x4 canvas pixels. 
 apart, channels last; cell (i, j) is centred on canvas pixel (2i + 3.5, 2j + 3.5).
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from fastlm.kernels.simd import (
     excess,
     load,
     minimum,
+    pair_dot,
     shuffler,
     splat,
     sqrt,
@@ -27,6 +29,8 @@ DESCRIPTOR_SIZE = 128  # 4x4 cells, 4 pixels apart
 REACH = 9.5  # a descriptor's centre keeps this many pixels from the canvas's first row and column
 UNIT = 512  # descriptors and activations are int16 multiples of 1 / UNIT
 FLAT = 4096.0  # added to a descriptor's sum, so that noise on a blank wall stays small
+_ENERGY = DESCRIPTOR_SIZE * UNIT * UNIT
+_ROOT_UNIT = 32  # the squares of a descriptor's roots still add up within 31 bits
 
 
 def _interleave(run: int, half: int) -> Any:
@@ -126,11 +130,16 @@ def new_view(
 
 
 @inner
+def _times(values: Any, share: int) -> Any:
+    """Multiply 32 uint16 values by `share / 65536`, rounding down."""
+    product = convert(values, np.uint32) * convert(splat(np.uint16(share), 32), np.uint32)
+    return convert(product >> 16, np.uint16)
+
+
+@inner
 def _mix(first: Any, second: Any, share: int) -> Any:
     """Interpolate, with `share` from 0 to 65535 going to the second."""
-    a = convert(first, np.uint32) * convert(splat(np.uint16(65535 - share), 32), np.uint32)
-    b = convert(second, np.uint32) * convert(splat(np.uint16(share), 32), np.uint32)
-    return convert(a >> 16, np.uint16) + convert(b >> 16, np.uint16)
+    return _times(first, 65535 - share) + _times(second, share)
 
 
 @inner
@@ -156,6 +165,45 @@ def describe(
     row1 = _cell_row(cells, at + 2 * CELL_STRIDE, right, down)
     row2 = _cell_row(cells, at + 4 * CELL_STRIDE, right, down)
     row3 = _cell_row(cells, at + 6 * CELL_STRIDE, right, down)
-    gain = DESCRIPTOR_SIZE * UNIT * UNIT / (total(row0 + row1 + row2 + row3) + FLAT)
+    gain = _ENERGY / (total(row0 + row1 + row2 + row3) + FLAT)
     values = _join_64_64(_join_32_32(row0, row1), _join_32_32(row2, row3))
     store(out, out_at, convert(convert(sqrt(values * gain), np.int32), np.int16))
+
+
+@inner
+def take_roots(cells: np.ndarray, width: int, height: int, row_step: int) -> None:
+    """Replace every `row_step`-th row of cells by its roots, for `describe_node`."""
+    for row in range(0, (height - 6) // 2, row_step):
+        for at in range(row * CELL_STRIDE, row * CELL_STRIDE + (width - 6) * 4, 32):
+            # Each of the two interpolations in `describe` rounds a whole cell down by 1.
+            values = convert(excess(load(cells, at, 32), 2), np.float32)
+            roots = convert(sqrt(values) * _ROOT_UNIT + 0.5, np.int32)
+            store(cells, at, convert(roots, np.uint16))
+
+
+@inner
+def _node_row(roots: np.ndarray, at: int) -> Any:
+    return _even_cells(load(roots, at, 32), load(roots, at + 32, 32))
+
+
+@inner
+def _squares(roots: Any) -> Any:
+    return pair_dot(view(roots, np.int16), view(roots, np.int16))
+
+
+@inner
+def describe_node(roots: np.ndarray, column: int, row: int, out: np.ndarray, out_at: int) -> None:
+    """Do `describe` at the point `REACH + 2 * column, REACH + 2 * row`, after `take_roots`.
+
+    On a dense grid, 16 descriptors share each cell, and so each root.
+    """
+    at, gap = row * CELL_STRIDE + column * 8, 2 * CELL_STRIDE
+    a, b = _node_row(roots, at), _node_row(roots, at + gap)
+    c, d = _node_row(roots, at + 2 * gap), _node_row(roots, at + 3 * gap)
+    squares = total(_squares(a) + _squares(b) + _squares(c) + _squares(d))
+    # The gain counts in 65536ths, of roots that are shifted up by 3 bits.
+    gain = int(math.sqrt(np.float32(_ENERGY << 26) / np.float32(squares + FLAT * _ROOT_UNIT**2)))
+    store(out, out_at, view(_times(a << 3, gain), np.int16))
+    store(out, out_at + 32, view(_times(b << 3, gain), np.int16))
+    store(out, out_at + 64, view(_times(c << 3, gain), np.int16))
+    store(out, out_at + 96, view(_times(d << 3, gain), np.int16))

@@ -10,9 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from fastlm.kernels.channels import DESCRIPTOR_SIZE, REACH, UNIT, describe, new_view
+from fastlm.kernels.channels import (
+    DESCRIPTOR_SIZE,
+    REACH,
+    UNIT,
+    describe,
+    describe_node,
+    new_view,
+    take_roots,
+)
 from fastlm.kernels.jit import inner, kernel, parallel
-from fastlm.kernels.layers import BLOCK, IN_AT, OUT_AT, run_layers
+from fastlm.kernels.layers import BLOCK, IN_AT, OUT_AT, TOGETHER, run_layers
 from fastlm.kernels.simd import load, store
 from fastlm.kernels.warp import MAX_SIDE, new_scratch
 
@@ -20,15 +28,14 @@ from fastlm.kernels.warp import MAX_SIDE, new_scratch
 SCAN_FACE, SCAN_SIDE, SCAN_GAP = SCAN_VIEW = 28, 3, 8
 VERIFY_VIEW = 38, 5, 7
 PITCH = 4  # canvas pixels between the scanner's windows
-GROUP = 8  # windows that go through the scanner's layers together
 MOVE = 0.125  # the shift in box sizes, or the change of log(pose), for a result of 1
 _BORDER = 22  # the canvas of one descriptor
+_CELLS = PITCH // 2  # between windows
 _SKIP = SCAN_GAP // PITCH
 HALO = (SCAN_SIDE - 1) * _SKIP  # descriptors along a tile beyond its windows
 TILE_SIDE = (MAX_SIDE - _BORDER) // PITCH + 1 - HALO  # in windows
 TILE_FACES = 192  # the most results of a tile, in which about 90 faces fit
 _STRIDE = TILE_SIDE + HALO
-_GROUP_SIZE = GROUP * BLOCK
 
 # Columns of a tile: the pose and centre of its first window, and how many windows follow.
 POSE_X, POSE_Y, CENTRE_X, CENTRE_Y, COLUMNS, ROWS = range(6)
@@ -93,29 +100,34 @@ def _scan(
 ) -> None:
     """Write `BLOCK` results for each window. Windows share the outputs of the first layer."""
     layers, n_scanning, weights, floats = network
-    zero, one, across = np.int64(0), np.int64(1), columns + HALO
+    zero, one, across, gap = np.int64(0), np.int64(1), columns + HALO, values.size // TOGETHER
+    take_roots(cells, _canvas_side(columns), _canvas_side(rows), np.int64(_CELLS))
     x: Any = zero
     y: Any = zero
-    for first in range(0, across * (rows + HALO), GROUP):
-        for slot in range(GROUP):
-            point = complex(REACH + PITCH * x, REACH + PITCH * y)
-            width, height = _canvas_side(columns), _canvas_side(rows)
-            describe(cells, width, height, point, values, slot * DESCRIPTOR_SIZE)
+    for first in range(0, across * (rows + HALO), TOGETHER):
+        for slot in range(TOGETHER):
+            describe_node(cells, x * _CELLS, min(y, rows + HALO - 1) * _CELLS, values, slot * gap)
             x, y = (x + 1, y) if x + 1 < across else (zero, y + 1)
-        run_layers(layers, zero, one, weights, floats, values, np.int64(0))
-        store(features, first * BLOCK, load(values, layers[0, OUT_AT], _GROUP_SIZE))
+        run_layers(layers, zero, one, weights, floats, values, gap)
+        _collect(values, layers[0, OUT_AT], gap, features, first)
     x = y = zero
-    for first in range(0, columns * rows, GROUP):
-        at = layers[1, IN_AT]
-        for _ in range(GROUP):
+    for first in range(0, columns * rows, TOGETHER):
+        for slot in range(TOGETHER):
+            at = slot * gap + layers[1, IN_AT]
             for down in range(SCAN_SIDE):
                 for right in range(SCAN_SIDE):
                     tap = (min(y, rows - 1) + down * _SKIP) * across + x + right * _SKIP
                     store(values, at, load(features, tap * BLOCK, BLOCK))
                     at += BLOCK
             x, y = (x + 1, y) if x + 1 < columns else (zero, y + 1)
-        run_layers(layers, one, n_scanning, weights, floats, values, np.int64(0))
-        store(results, first * BLOCK, load(values, layers[n_scanning - 1, OUT_AT], _GROUP_SIZE))
+        run_layers(layers, one, n_scanning, weights, floats, values, gap)
+        _collect(values, layers[n_scanning - 1, OUT_AT], gap, results, first)
+
+
+@inner
+def _collect(values: np.ndarray, at: int, gap: int, blocks: np.ndarray, first: int) -> None:
+    for slot in range(TOGETHER):
+        store(blocks, (first + slot) * BLOCK, load(values, slot * gap + at, BLOCK))
 
 
 @inner
@@ -153,8 +165,8 @@ def search_tiles(
     `floors` holds the least logit to pass the scanner, then each look of the verifier.
     """
     scratch = new_scratch()
-    size = (_STRIDE * _STRIDE + GROUP) * BLOCK
-    values = np.empty(n_values, np.int16)
+    size = (_STRIDE * _STRIDE + TOGETHER) * BLOCK
+    values = np.empty(TOGETHER * n_values, np.int16)
     features, results = np.empty(size, np.int16), np.empty(size, np.int16)
     network, last = (layers, n_scanning, weights, floats), layers.shape[0] - 1
     middle = REACH + (SCAN_SIDE - 1) * SCAN_GAP / 2

@@ -7,7 +7,8 @@ columns; its first `POSE` columns span the similarity transforms of the mean sha
 import numpy as np
 
 from fastlm.kernels.jit import inner
-from fastlm.kernels.rows import WIDTH, add_times, dot, get_row, set_row, times, zero_row
+from fastlm.kernels.rows import LANES, WIDTH, add_times, dot, get_row, set_row, times, zero_row
+from fastlm.kernels.simd import load, splat, store
 
 Array = np.ndarray
 POSE = 4
@@ -72,46 +73,45 @@ def discount(squares: Array, variance: float, confidences: Array, weights: Array
 
 
 @inner
-def normal_equations(
-    basis: Array,
-    mean: Array,
-    points: Array,
-    weights: Array,
-    a: complex,
-    b: complex,
-    scaled: Array,
-    system: Array,
+def weigh_basis(basis: Array, weights: Array, scaled: Array, system: Array) -> None:
+    """Write the weighted Gram matrix to `system`, from its diagonal up."""
+    count, mass = len(weights), 0.0
+    for i in range(count):
+        weight = weights[i] if weights[i] > 1e-15 else 0.0  # subnormal products are slow
+        set_row(scaled, i, times(get_row(basis, i), weight))
+        set_row(scaled, count + i, times(get_row(basis, count + i), weight))
+        mass += weight
+    for column in range(0, WIDTH, LANES):
+        for row in range(0, WIDTH, 6):  # six sums fill the registers of AVX2
+            a = b = c = d = e = f = splat(np.float32(0), LANES)
+            for i in range(2 * count if row < column + LANES else 0):
+                values = load(scaled, i * WIDTH + column, LANES)
+                a += values * basis[i, row]
+                b += values * basis[i, row + 1]
+                c += values * basis[i, row + 2]
+                d += values * basis[i, row + 3]
+                e += values * basis[i, row + 4]
+                f += values * basis[i, row + 5]
+            for below, sums in enumerate((a, b, c, d, e, f)):
+                store(system, (row + below) * WIDTH + column, sums)
+    for row in range(WIDTH):
+        system[row, row] += _RIDGE * mass / count + 1e-15
+
+
+@inner
+def weigh_offsets(
+    basis: Array, mean: Array, points: Array, weights: Array, a: complex, b: complex, system: Array
 ) -> None:
-    """Write the weighted Gram matrix to `system`, and the right-hand side to its extra last row."""
+    """Write the right-hand side of the normal equations to the extra last row of `system`."""
     count = len(weights)
     inverse = a.conjugate() * (1 / (a.real * a.real + a.imag * a.imag))
-    right = zero = zero_row()
-    mass = 0.0
+    right = zero_row()
     for i in range(count):
         point = (complex(points[0, i], points[1, i]) - b) * inverse
         offset = (point - complex(mean[0, i], mean[1, i])) * weights[i]
-        across, down = get_row(basis, i), get_row(basis, count + i)
-        right = add_times(right, across, max(min(offset.real, _FAR), -_FAR))
-        right = add_times(right, down, max(min(offset.imag, _FAR), -_FAR))
-        weight = weights[i] if weights[i] > 1e-15 else 0.0  # subnormal products are slow
-        set_row(scaled, i, times(across, weight))
-        set_row(scaled, count + i, times(down, weight))
-        mass += weight
+        right = add_times(right, get_row(basis, i), max(min(offset.real, _FAR), -_FAR))
+        right = add_times(right, get_row(basis, count + i), max(min(offset.imag, _FAR), -_FAR))
     set_row(system, WIDTH, right)
-    for row in range(0, WIDTH, 4):
-        first = second = third = fourth = zero
-        for i in range(2 * count):
-            values = get_row(scaled, i)
-            first = add_times(first, values, basis[i, row])
-            second = add_times(second, values, basis[i, row + 1])
-            third = add_times(third, values, basis[i, row + 2])
-            fourth = add_times(fourth, values, basis[i, row + 3])
-        set_row(system, row, first)
-        set_row(system, row + 1, second)
-        set_row(system, row + 2, third)
-        set_row(system, row + 3, fourth)
-    for row in range(WIDTH):
-        system[row, row] += _RIDGE * mass / count + 1e-15
 
 
 @inner

@@ -9,7 +9,14 @@ from typing import Any
 import numpy as np
 
 from fastlm.kernels.cascade import frame_shape, inverse, pose_of
-from fastlm.kernels.channels import DESCRIPTOR_SIZE, REACH, describe, new_view
+from fastlm.kernels.channels import (
+    DESCRIPTOR_SIZE,
+    REACH,
+    describe,
+    describe_node,
+    new_view,
+    take_roots,
+)
 from fastlm.kernels.jit import inner, parallel
 from fastlm.kernels.simd import convert, largest, load, maximum, pair_dot, ramp, store, total
 from fastlm.kernels.warp import MAX_SIDE, new_scratch
@@ -83,6 +90,7 @@ def respond(
     lefts, tops = np.empty(n_points, np.int64), np.empty(n_points, np.int64)
     for face in range(start, stop):
         a, b, width, height = _look(sources[face], shapes[face], mean, radius, scratch)
+        take_roots(scratch[4], width, height, np.int64(1))
         steps[face], back, scores = a * PITCH, inverse(a), maps[face]
         view = _nearest_view(shapes[face], mean, views)
         experts = weights[view]
@@ -100,9 +108,9 @@ def respond(
                 for column in range(left, left + SIDE):
                     if not described[column]:
                         described[column] = True
-                        z = complex(REACH + PITCH * column, REACH + PITCH * row)
-                        at = column * DESCRIPTOR_SIZE
-                        describe(scratch[4], width, height, z, descriptors, at)
+                        describe_node(
+                            scratch[4], column, row, descriptors, column * DESCRIPTOR_SIZE
+                        )
                 expert = convert(load(experts, point * DESCRIPTOR_SIZE, DESCRIPTOR_SIZE), np.int16)
                 for node in range(SIDE):
                     values = load(descriptors, (left + node) * DESCRIPTOR_SIZE, DESCRIPTOR_SIZE)

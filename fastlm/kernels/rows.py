@@ -11,13 +11,13 @@ from fastlm.kernels.jit import inner
 from fastlm.kernels.simd import load, splat, store, total
 
 Row = tuple[Any, Any, Any]
-_LANES = 16
-WIDTH = 3 * _LANES
+LANES = 16
+WIDTH = 3 * LANES
 
 
 @inner
 def zero_row() -> Row:
-    zero = splat(np.float32(0), _LANES)
+    zero = splat(np.float32(0), LANES)
     return zero, zero, zero
 
 
@@ -25,9 +25,9 @@ def zero_row() -> Row:
 def get_row(array: np.ndarray, row: int) -> Row:
     at = np.intp(row) * WIDTH
     return (
-        load(array, at, _LANES),
-        load(array, at + _LANES, _LANES),
-        load(array, at + 2 * _LANES, _LANES),
+        load(array, at, LANES),
+        load(array, at + LANES, LANES),
+        load(array, at + 2 * LANES, LANES),
     )
 
 
@@ -35,8 +35,8 @@ def get_row(array: np.ndarray, row: int) -> Row:
 def set_row(array: np.ndarray, row: int, values: Row) -> None:
     at = np.intp(row) * WIDTH
     store(array, at, values[0])
-    store(array, at + _LANES, values[1])
-    store(array, at + 2 * _LANES, values[2])
+    store(array, at + LANES, values[1])
+    store(array, at + 2 * LANES, values[2])
 
 
 @inner

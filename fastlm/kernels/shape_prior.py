@@ -14,8 +14,9 @@ from fastlm.kernels.linear_shape import (
     factorise,
     fit_pose,
     median_variance,
-    normal_equations,
     solve,
+    weigh_basis,
+    weigh_offsets,
 )
 from fastlm.kernels.local_maps import map_point
 from fastlm.kernels.nearest import TILE, scan
@@ -109,6 +110,7 @@ def fit_shapes(
     scaled, atoms = np.empty((2 * n_points, WIDTH), np.float32), np.empty((room, WIDTH), np.float32)
     system = np.empty((WIDTH + 1, WIDTH), np.float32)
     factor = np.empty((WIDTH + 1, WIDTH), np.float32)
+    columns = np.empty((WIDTH, WIDTH), np.float32)
     code, target = np.empty(WIDTH, np.float32), np.empty(WIDTH, np.float32)
     amounts = np.empty(room, np.float32)
     scratch = np.empty(room + n_exemplars + 2 * TILE, np.float32)
@@ -136,7 +138,9 @@ def fit_shapes(
             variance = min(max(variance, _LEAST_VARIANCE), 1e6)
             if robust:
                 discount(squares, variance * area, confidences, weights)
-            normal_equations(basis, mean, points, weights, a, b, scaled, system)
+            if robust or not step:
+                weigh_basis(basis, weights, scaled, system)
+            weigh_offsets(basis, mean, points, weights, a, b, system)
             factorise(system, precisions, variance, factor)
             solve(factor, limits, code)
             decode(basis, mean, code, shape)
@@ -168,7 +172,7 @@ def fit_shapes(
                         atoms[place, column] = embedding[place, column] if inside else 0
             else:
                 factorise(system, precisions, _GAUSSIAN_SHARE * variance, factor)
-                _whiten(factor, exemplars, chosen[:count], system, atoms)
+                _whiten(factor, exemplars, chosen[:count], columns, atoms)
                 for column in range(WIDTH):
                     target[column] = factor[WIDTH, column] if column >= POSE else 0
             penalty, rounds = sparsity * np.sqrt(variance), 2 if strategy == ADJACENT else 20
@@ -180,7 +184,7 @@ def fit_shapes(
             code[0] = 0
             decode(basis, mean, code, shape)
             # A few exemplars can't express the fine detail of accurate points: add some back.
-            normal_equations(basis, shape, points, weights, a, b, scaled, system)
+            weigh_offsets(basis, shape, points, weights, a, b, system)
             factorise(system, precisions, variance / _DETAIL, factor)
             solve(factor, limits, code)
             decode(basis, shape, code, shape)
