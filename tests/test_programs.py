@@ -6,9 +6,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import fastlm
+from fastlm.kernels.jit import parallel
 
 PROGRAM = """
 import multiprocessing, sys
@@ -66,6 +68,20 @@ def test_threads_and_workers_on_every_threading_layer(layer, tmp_path):
     finish(
         start(tmp_path / "program.py", layer, NUMBA_THREADING_LAYER=layer, NUMBA_NUM_THREADS="2")
     )
+
+
+@parallel()
+def scale_rows(start, stop, values, factor, out):
+    for row in range(start, stop):
+        out[row] = values[row] * factor
+
+
+def test_a_parallel_kernel_runs_the_build_for_its_arguments():
+    numbers = np.arange(18)
+    for values, factor in (numbers, 3), (numbers[::2], 3), (numbers / 4, 3), (numbers, 0.5):
+        out = np.zeros(9)
+        scale_rows(9, values, factor, out)
+        np.testing.assert_array_equal(out, values[:9] * factor)
 
 
 def test_processes_may_cold_start_together(tmp_path):

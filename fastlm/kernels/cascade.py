@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from fastlm.kernels.channels import DESCRIPTOR_SIZE, REACH, UNIT, describe, new_view
-from fastlm.kernels.jit import Parallel, inner, kernel, parallel
+from fastlm.kernels.jit import Parallel, inlined, inner, kernel, parallel
 from fastlm.kernels.layers import BLOCK, TOGETHER, run_rows
 from fastlm.kernels.prefetching import fetch_some, want
 from fastlm.kernels.shrink import HEIGHT, WIDTH
@@ -113,7 +113,7 @@ def _surroundings(
     return finest, (left << level, top << level, columns << level, rows << level)
 
 
-@inner
+@inlined
 def _look(
     source: np.ndarray,
     shape: np.ndarray,

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastlm.kernels.jit import inner
+from fastlm.kernels.jit import inlined, inner
 from fastlm.kernels.simd import (
     convert,
     excess,
@@ -120,7 +120,7 @@ def orient(canvas: np.ndarray, width: int, height: int, cells: np.ndarray) -> No
             previous, pair = smooth, next_pair
 
 
-@inner
+@inlined
 def new_view(
     source: np.ndarray, a: complex, b: complex, width: int, height: int, scratch: Any
 ) -> None:

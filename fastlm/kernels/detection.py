@@ -19,7 +19,7 @@ from fastlm.kernels.channels import (
     new_view,
     take_roots,
 )
-from fastlm.kernels.jit import inner, kernel, parallel
+from fastlm.kernels.jit import inlined, inner, kernel, parallel
 from fastlm.kernels.layers import BLOCK, IN_AT, OUT_AT, TOGETHER, run_layers
 from fastlm.kernels.simd import load, store
 from fastlm.kernels.warp import MAX_SIDE, new_scratch
@@ -42,7 +42,7 @@ POSE_X, POSE_Y, CENTRE_X, CENTRE_Y, COLUMNS, ROWS = range(6)
 LOGIT = 4  # a result has the first four columns too
 
 
-@inner
+@inlined
 def _view(
     source: np.ndarray,
     pose: complex,

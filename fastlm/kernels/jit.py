@@ -1,6 +1,7 @@
 """The one JIT and threading policy.
 
 - `@inner`: called from other kernels only. It cannot allocate, so it counts no references.
+- `@inlined`: the same, for a few lines around large helpers.
 - `@kernel`: callable from Python, serial, and free of the GIL.
 - `@parallel`: a kernel `work(start, stop, *args)` that writes only the rows of its own items.
   Call it as `work(n_items, *args)`, with arrays and scalars only.
@@ -15,7 +16,10 @@ from contextlib import contextmanager
 from typing import Any
 
 import numba
-from numba import prange
+from numba import prange, types
+from numba._dispatcher import compute_fingerprint
+from numba.core.cgutils import unpack_tuple
+from numba.extending import intrinsic
 
 from fastlm.kernels.cache import cache_for
 
@@ -78,26 +82,57 @@ def inner(function: Function) -> Any:
     return _compile(function, None, _nrt=False, no_cpython_wrapper=True)
 
 
+def inlined(function: Function) -> Any:
+    """Paste a thin helper into its callers. Compiled alone, it would compile its callees again."""
+    return _compile(function, None, _nrt=False, no_cpython_wrapper=True, inline="always")
+
+
 def kernel(function: Function, around: Any = None) -> Any:
     """Compile a serial kernel. If it is a closure, `around` is the kernel that it closes over."""
     return _compile(function, around and around.py_func, _nrt=True)
 
 
+@intrinsic
+def _call_at(_: Any, address: Any, args: Any) -> Any:
+    """Call the kernel that was compiled for these arguments, and returns nothing."""
+
+    def emit(context: Any, builder: Any, sig: Any, values: Any) -> None:
+        convention, kinds = context.call_conv, tuple(args)
+        pointer = convention.get_function_type(types.none, kinds).as_pointer()
+        function, unpacked = builder.inttoptr(values[0], pointer), unpack_tuple(builder, values[1])
+        status, _ = convention.call_function(builder, function, types.none, kinds, unpacked)
+        with builder.if_then(status.is_error, likely=False):
+            convention.return_status_propagate(builder, status)
+
+    return types.none(address, args), emit
+
+
+def _share_out(address: int, n_items: int, n_chunks: int, args: tuple[Any, ...]) -> None:
+    for chunk in prange(n_chunks):
+        first = numba.int64(chunk) * n_items
+        _call_at(address, (first // n_chunks, (first + n_items) // n_chunks, *args))
+
+
+# A kernel that `prange` called by name would be compiled three more times.
+_drive = _compile(_share_out, None, parallel=True, _nrt=True)
+
+
 class Parallel:
-    """A serial kernel over a range of items, and the `prange` driver that shares the range out."""
+    """A serial kernel over a range of items, which a `prange` driver may share out."""
 
     def __init__(self, work: Function, grain: int = 1, around: Any = None) -> None:
-        self.serial = serial = kernel(work, around)
-        self.grain = grain
+        self.serial, self.grain = kernel(work, around), grain
+        self._addresses: dict[bytes, int] = {}
 
-        def drive(n_items: int, n_chunks: int, args: tuple[Any, ...]) -> None:
-            for chunk in prange(n_chunks):
-                first = numba.int64(chunk) * n_items
-                serial(first // n_chunks, (first + n_items) // n_chunks, *args)
-
-        if around is not None:
-            drive.__name__ = f"drive_{work.__name__}"
-        self._drive = _compile(drive, around.py_func if around else work, parallel=True, _nrt=True)
+    def _address(self, args: tuple[Any, ...]) -> int:
+        key = compute_fingerprint(args)  # Numba's own key for types, far quicker than `typeof`
+        if key not in self._addresses:
+            kinds = types.int64, types.int64, *map(numba.typeof, args)
+            self.serial.compile(kinds)
+            compiled = self.serial.overloads[kinds]
+            name = compiled.fndesc.llvm_func_name
+            self._addresses[key] = compiled.library.get_pointer_to_function(name)
+        return self._addresses[key]
 
     def __call__(self, n_items: int, *args: Any, grain: int | None = None) -> None:
         """Run all items. `grain` is the fewest that are worth a thread of their own."""
@@ -106,11 +141,11 @@ class Parallel:
             self.serial(0, n_items, *args)
             return
         try:
-            self._drive(n_items, n_chunks, args)
+            _drive(self._address(args), n_items, n_chunks, args)
         finally:
             _Threads.launch.release()
 
 
-def parallel(grain: int = 1, around: Any = None) -> Callable[[Function], Parallel]:
+def parallel(grain: int = 1) -> Callable[[Function], Parallel]:
     """Decorate `work(start, stop, *args)`; see `Parallel`."""
-    return lambda work: Parallel(work, grain, around)
+    return lambda work: Parallel(work, grain)

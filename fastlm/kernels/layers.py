@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastlm.kernels.jit import inner
+from fastlm.kernels.jit import inlined, inner
 from fastlm.kernels.simd import (
     convert,
     load,
@@ -87,7 +87,7 @@ def run_layers(
                 floats_at += 2 * BLOCK
 
 
-@inner
+@inlined
 def run_rows(
     layers: np.ndarray,
     first: int,

@@ -17,7 +17,7 @@ from fastlm.kernels.channels import (
     new_view,
     take_roots,
 )
-from fastlm.kernels.jit import inner, parallel
+from fastlm.kernels.jit import inlined, inner, parallel
 from fastlm.kernels.simd import convert, largest, load, maximum, pair_dot, ramp, store, total
 from fastlm.kernels.warp import MAX_SIDE, new_scratch
 
@@ -30,7 +30,7 @@ _FAR = 1e8
 _LEAST_VARIANCE = 0.1  # in squared nodes; keeps one sharp peak from outweighing all the others
 
 
-@inner
+@inlined
 def _look(
     source: Array, shape: Array, mean: Array, radius: int, scratch: Any
 ) -> tuple[complex, complex, int, int]:
