@@ -10,8 +10,10 @@ import fastlm
 from fastlm.cascade.layers import Layer
 from fastlm.cascade.stages import Cascade, Stage, observe
 from fastlm.geometry import as_complex, fit_similarity, lay_over
-from fastlm.kernels.warp import warp_crops
-from fastlm.sources import sources_for
+from fastlm.kernels.channels import REACH, describe, describe_node, new_view, take_roots
+from fastlm.kernels.jit import kernel
+from fastlm.kernels.warp import new_scratch, warp_crops
+from fastlm.sources import direct_row, sources_for
 
 SQUARE = np.array([1, 1j, -1, -1j], np.complex64)
 
@@ -75,6 +77,31 @@ def test_descriptors_match_the_reference(astronaut):
     offsets = (on_canvas / radius - mean) * 4
     np.testing.assert_allclose(inputs[0, 512:520].view(np.complex64), offsets, atol=0.004)
     np.testing.assert_allclose(strides, [[4 * pose / radius]], rtol=1e-5)
+
+
+@kernel
+def describe_both_ways(source, width, height, column, row):
+    scratch, both = new_scratch(), np.empty(256, np.int16)
+    new_view(source, 1 + 0j, 0j, width, height, scratch)
+    point = complex(REACH + 2 * column, REACH + 2 * row)
+    describe(scratch[4], width, height, point, both, np.int64(0))
+    take_roots(scratch[4], width, height, np.int64(1))
+    describe_node(scratch[4], column, row, both, np.int64(128))
+    return both
+
+
+@given(
+    seed=st.integers(0, 999),
+    contrast=st.sampled_from([0, 1, 20, 255]),
+    column=st.integers(0, 21),
+    row=st.integers(0, 9),
+)
+def test_shared_roots_give_the_same_descriptors(seed, contrast, column, row):
+    blocks = np.random.default_rng(seed).integers(2, size=(20, 32), dtype=np.uint8)
+    image = blocks.repeat(2, 0).repeat(2, 1) * np.uint8(contrast)  # the steepest gradients
+    both = describe_both_ways(np.array(direct_row(image)), 64, 40, column, row)
+    np.testing.assert_allclose(both[128:], both[:128], atol=3)
+    assert both.any() == bool(contrast)
 
 
 def test_bundled_stages_match_floating_point(astronaut):

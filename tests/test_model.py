@@ -48,6 +48,14 @@ def test_confidence_falls_under_occlusion(any_model, astronaut):
     assert after[36:48].mean() > after[48:].mean() + 0.3
 
 
+def with_palette(rgb):
+    """Store the 256 greys under shuffled indices, which loses nothing."""
+    greys = np.random.default_rng(0).permutation(256).astype(np.uint8)
+    image = Image.fromarray(greys.argsort().astype(np.uint8)[FORMS["grey"](rgb)])
+    image.putpalette(greys.repeat(3).tobytes())
+    return image
+
+
 FORMS = {
     "grey": lambda rgb: np.asarray(Image.fromarray(rgb).convert("L")),
     "grey with an axis": lambda rgb: np.asarray(Image.fromarray(rgb).convert("L"))[..., None],
@@ -56,7 +64,7 @@ FORMS = {
     "rgba": lambda rgb: np.asarray(Image.fromarray(rgb).convert("RGBA")),
     "rgb of rgba": lambda rgb: np.asarray(Image.fromarray(rgb).convert("RGBA"))[..., :3],
     "pillow": Image.fromarray,
-    "palette": lambda rgb: Image.fromarray(rgb).quantize(256),
+    "palette": with_palette,
     "cmyk": lambda rgb: Image.fromarray(rgb).convert("CMYK"),
     "16 bits": lambda rgb: rgb.astype(np.uint16) * 257,
     "12 bits": lambda rgb: rgb.astype(np.uint16) * 16,
@@ -81,6 +89,13 @@ def test_every_image_form_gives_the_clean_landmarks(form, astronaut, clean):
     found = fastlm.load().align(image)
     assert len(found) == 1
     assert distances(found.points, clean.points).mean() < 1
+
+
+def test_a_photo_reduced_to_256_colours(astronaut, clean):
+    image = Image.fromarray(astronaut).quantize(256)
+    points = fastlm.load().align(image, BOX).points
+    np.testing.assert_array_equal(points, fastlm.load().align(image.convert("RGB"), BOX).points)
+    assert distances(points, clean.points).mean() < 0.5
 
 
 def test_exif_orientation_and_unusual_names(tmp_path, astronaut, clean):
