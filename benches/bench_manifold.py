@@ -39,7 +39,7 @@ class Embedding:
     def setup(self, count):
         self.points = swiss_roll(count)
         self.lssa = LSSA(n_components=2).fit(self.points)
-        self.lssa.transform(self.points[:1])
+        self.lssa.transform(self.points[:2000])
 
     def time_fit(self, count):
         LSSA(n_components=2).fit(self.points)
@@ -106,10 +106,17 @@ class Priors:
         shapes = random_shapes(2200)
         self.prior = ShapePrior.learn(shapes[200:], kind)
         self.noisy = shapes[:200] + np.random.default_rng(1).normal(0, 5, (200, 68, 2))
-        self.time_one_shape(kind)
+        self.prior.fit(self.noisy[:8])
 
     def time_batch(self, kind):
         self.prior.fit(self.noisy)
 
-    def time_one_shape(self, kind):
-        self.prior.fit(self.noisy[0])
+
+class OneShape:
+    def setup(self):
+        shapes = random_shapes(2001)
+        self.prior, self.shape = ShapePrior.learn(shapes[1:]), shapes[0]
+        self.time_fit()
+
+    def time_fit(self):
+        self.prior.fit(self.shape)

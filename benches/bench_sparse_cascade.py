@@ -16,10 +16,10 @@ TRAINERS = {
 }
 
 
-class Cascades:
+class _OnNoise:
     params = tuple(TRAINERS)
     param_names = ("method",)
-    timeout = 180  # the first run compiles
+    n_stages = 1
 
     def setup(self, method):
         random = np.random.default_rng(0)
@@ -28,18 +28,24 @@ class Cascades:
         data = fastlm.Dataset(images, points.astype(np.float32))
         self.sampler = prepare(data, 0, faces=False, progress=False)[0]
         self.samples = self.sampler.draw(random, 256, Augmentation())
-        self.fitter = self.train(method, 5, 64)
-        self.time_fit_256(method)
-
-    def train(self, method, n_stages, n_samples):
-        trainer, settings = TRAINERS[method]
-        return trainer(self.sampler, Run(), n_stages=n_stages, n_samples=n_samples, **settings)
-
-    def time_fit_256(self, method):
+        self.fitter = self.train(method, 64)
         self.fitter.fit(self.samples.sources, self.samples.starts)
 
-    def time_train_a_stage(self, method):
-        self.train(method, 1, 2000)
+    def train(self, method, n_samples):
+        trainer, settings = TRAINERS[method]
+        return trainer(self.sampler, Run(), n_stages=self.n_stages, n_samples=n_samples, **settings)
 
-    def peakmem_train_a_stage(self, method):
-        self.train(method, 1, 2000)
+
+class Fitting(_OnNoise):
+    n_stages = 3
+
+    def time_256_faces(self, method):
+        self.fitter.fit(self.samples.sources, self.samples.starts)
+
+
+class Training(_OnNoise):
+    def time_a_stage(self, method):
+        self.train(method, 2000)
+
+    def peakmem_a_stage(self, method):
+        self.train(method, 2000)
