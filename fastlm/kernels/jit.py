@@ -26,6 +26,7 @@ from fastlm.kernels.cache import cache_for
 Function = Callable[..., Any]
 
 _OPTIONS = {"nogil": True, "fastmath": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+operation: Any = intrinsic(prefer_literal=True)
 
 
 class _Threads:
@@ -92,7 +93,7 @@ def kernel(function: Function, around: Any = None) -> Any:
     return _compile(function, around and around.py_func, _nrt=True)
 
 
-@intrinsic
+@operation
 def _call_at(_: Any, address: Any, args: Any) -> Any:
     """Call the kernel that was compiled for these arguments, and returns nothing."""
 

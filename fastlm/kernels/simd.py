@@ -13,11 +13,12 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.registry import cpu_target
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
+
+from fastlm.kernels.jit import operation
 
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 _FAST = ("fast",)
-_operation: Any = intrinsic(prefer_literal=True)
 
 
 class Vector(types.Type):
@@ -67,7 +68,7 @@ def _address(context: Any, builder: Any, sig: Any, args: Any, lanes: int) -> Any
     return builder.bitcast(builder.gep(array.data, [index]), vector.as_pointer())
 
 
-@_operation
+@operation
 def array_at(_: Any, address: Any, size: Any, dtype: Any) -> Any:
     """View memory as an array. Numba's `carray` would need reference counting."""
     array_type = types.Array(dtype.dtype, 1, "C")
@@ -84,7 +85,7 @@ def array_at(_: Any, address: Any, size: Any, dtype: Any) -> Any:
     return array_type(address, size, dtype), emit
 
 
-@_operation
+@operation
 def load(_: Any, array: Any, index: Any, lanes: Any) -> Any:
     """Read a constant number of consecutive elements."""
     if not isinstance(lanes, types.IntegerLiteral) or array.layout != "C":
@@ -96,7 +97,7 @@ def load(_: Any, array: Any, index: Any, lanes: Any) -> Any:
     return Vector(array.dtype, lanes.literal_value)(array, index, lanes), emit
 
 
-@_operation
+@operation
 def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     """Write a vector to consecutive elements."""
     if vector.dtype != array.dtype or array.layout != "C":
@@ -108,7 +109,7 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     return types.void(array, index, vector), emit
 
 
-@_operation
+@operation
 def prefetch(_: Any, array: Any, index: Any) -> Any:
     """Ask for an element's cache line ahead of its use. Any index is harmless."""
 
@@ -122,7 +123,7 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
     return types.void(array, types.intp), emit
 
 
-@_operation
+@operation
 def gather_words(_: Any, array: Any, indices: Any) -> Any:
     """Read the 32 bits that start at each of a vector of int32 flat indices."""
     result = Vector(types.int32, indices.lanes)
@@ -143,7 +144,7 @@ def gather_words(_: Any, array: Any, indices: Any) -> Any:
     return result(array, indices), emit
 
 
-@_operation
+@operation
 def splat(_: Any, value: Any, lanes: Any) -> Any:
     """Repeat a scalar, keeping its type."""
     if not isinstance(lanes, types.IntegerLiteral):
@@ -154,7 +155,7 @@ def splat(_: Any, value: Any, lanes: Any) -> Any:
     )
 
 
-@_operation
+@operation
 def ramp(_: Any, lanes: Any) -> Any:
     """Return 0, 1, 2, ... as float32."""
     if not isinstance(lanes, types.IntegerLiteral):
@@ -165,7 +166,7 @@ def ramp(_: Any, lanes: Any) -> Any:
     )
 
 
-@_operation
+@operation
 def convert(_: Any, vector: Any, dtype: Any) -> Any:
     """Convert each lane as C would: floats round toward zero, and narrowing wraps."""
     result = Vector(dtype.dtype, vector.lanes)
@@ -181,7 +182,7 @@ def convert(_: Any, vector: Any, dtype: Any) -> Any:
     )
 
 
-@_operation
+@operation
 def view(_: Any, vector: Any, dtype: Any) -> Any:
     """Read a vector's bits as another element type."""
     result = Vector(dtype.dtype, vector.lanes * vector.dtype.bitwidth // dtype.dtype.bitwidth)
@@ -190,14 +191,14 @@ def view(_: Any, vector: Any, dtype: Any) -> Any:
     )
 
 
-@_operation
+@operation
 def sqrt(_: Any, vector: Any) -> Any:
     return vector(vector), lambda context, builder, sig, args: _call(
         builder, "sqrt", vector, args[0].type, args[0]
     )
 
 
-@_operation
+@operation
 def total(_: Any, vector: Any) -> Any:
     """Add up the lanes."""
 
@@ -210,7 +211,7 @@ def total(_: Any, vector: Any) -> Any:
     return vector.dtype(vector), emit
 
 
-@_operation
+@operation
 def absolute(_: Any, vector: Any) -> Any:
     """Drop the signs of a float vector."""
     return vector(vector), lambda context, builder, sig, args: _call(
@@ -218,7 +219,7 @@ def absolute(_: Any, vector: Any) -> Any:
     )
 
 
-@_operation
+@operation
 def largest(_: Any, vector: Any) -> Any:
     """Return the greatest lane of a float vector."""
     return vector.dtype(vector), lambda context, builder, sig, args: _call(
@@ -226,7 +227,7 @@ def largest(_: Any, vector: Any) -> Any:
     )
 
 
-@_operation
+@operation
 def where_less(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
     """Lane-wise `then if left < right else otherwise`, for float vectors `left` and `right`."""
     return then(left, left, then, then), lambda context, builder, sig, args: builder.select(
@@ -234,7 +235,7 @@ def where_less(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
     )
 
 
-@_operation
+@operation
 def wide_lanes(_: Any, array: Any) -> Any:
     """Return, as a constant, a number of lanes at which seven vectors fill most of the registers.
 
@@ -246,7 +247,7 @@ def wide_lanes(_: Any, array: Any) -> Any:
     return types.literal(lanes)(array), lambda *_: cgutils.intp_t(lanes)
 
 
-@_operation
+@operation
 def pair_dot(_: Any, first: Any, second: Any) -> Any:
     """Multiply two integer vectors and add neighbouring products, in 32 bits."""
 
@@ -264,7 +265,7 @@ def pair_dot(_: Any, first: Any, second: Any) -> Any:
 def shuffler(order: Sequence[int]) -> Any:
     """Make `shuffle(a, b)`, which picks the given lanes from `a` followed by `b`."""
 
-    @_operation
+    @operation
     def shuffle(_: Any, first: Any, second: Any) -> Any:
         return Vector(first.dtype, len(order))(first, second), (
             lambda context, builder, sig, args: _shuffle(builder, args[0], args[1], order)
