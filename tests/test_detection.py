@@ -207,6 +207,15 @@ def test_the_search_agrees_with_single_windows(astronaut):
     np.testing.assert_allclose(found[:, :4], np.stack(expected, 1).view(float), atol=0.3)
 
 
+def test_the_checkerboard_keeps_a_face_on_either_colour(astronaut):
+    detector, source = bundled_detector(), np.array([direct_row(astronaut)])
+    for left in 103, 103 + 84 * PITCH / SCAN_FACE:
+        tile = np.array([[84.0, 0, left, 62, 21, 13]])
+        every, some = (detector.search(source, tile, np.array([low]))[1] for low in (-60.0, -2.0))
+        assert some[:, 4].max() > 1
+        np.testing.assert_array_equal(some[some[:, 4].argmax()], every[every[:, 4].argmax()])
+
+
 def test_threads_and_batches_change_nothing(group):
     frame = group[0]
     together = find(*[frame] * 90)  # more tiles than are searched at once

@@ -29,6 +29,7 @@ SCAN_FACE, SCAN_SIDE, SCAN_GAP = SCAN_VIEW = 28, 3, 8
 VERIFY_VIEW = 38, 5, 7
 PITCH = 4  # canvas pixels between the scanner's windows
 MOVE = 0.125  # the shift in box sizes, or the change of log(pose), for a result of 1
+_SLOPE = 1  # a window is worth a look if one beside it is within this of the floor
 _BORDER = 22  # the canvas of one descriptor
 _CELLS = PITCH // 2  # between windows
 _SKIP = SCAN_GAP // PITCH
@@ -89,17 +90,16 @@ def _corrected(
 
 
 @inner
-def _scan(
+def _first_layer(
     cells: np.ndarray,
     columns: int,
     rows: int,
     network: Any,
     values: np.ndarray,
     features: np.ndarray,
-    results: np.ndarray,
 ) -> None:
-    """Write `BLOCK` results for each window. Windows share the outputs of the first layer."""
-    layers, n_scanning, weights, floats = network
+    """Write `BLOCK` features for each descriptor of a tile. Windows share them."""
+    layers, _, weights, floats = network
     zero, one, across, gap = np.int64(0), np.int64(1), columns + HALO, values.size // TOGETHER
     take_roots(cells, _canvas_side(columns), _canvas_side(rows), np.int64(_CELLS))
     x: Any = zero
@@ -109,25 +109,54 @@ def _scan(
             describe_node(cells, x * _CELLS, min(y, rows + HALO - 1) * _CELLS, values, slot * gap)
             x, y = (x + 1, y) if x + 1 < across else (zero, y + 1)
         run_layers(layers, zero, one, weights, floats, values, gap)
-        _collect(values, layers[0, OUT_AT], gap, features, first)
-    x = y = zero
-    for first in range(0, columns * rows, TOGETHER):
         for slot in range(TOGETHER):
-            at = slot * gap + layers[1, IN_AT]
-            for down in range(SCAN_SIDE):
-                for right in range(SCAN_SIDE):
-                    tap = (min(y, rows - 1) + down * _SKIP) * across + x + right * _SKIP
-                    store(values, at, load(features, tap * BLOCK, BLOCK))
-                    at += BLOCK
-            x, y = (x + 1, y) if x + 1 < columns else (zero, y + 1)
-        run_layers(layers, one, n_scanning, weights, floats, values, gap)
-        _collect(values, layers[n_scanning - 1, OUT_AT], gap, results, first)
+            at = slot * gap + layers[0, OUT_AT]
+            store(features, (first + slot) * BLOCK, load(values, at, BLOCK))
 
 
 @inner
-def _collect(values: np.ndarray, at: int, gap: int, blocks: np.ndarray, first: int) -> None:
-    for slot in range(TOGETHER):
-        store(blocks, (first + slot) * BLOCK, load(values, slot * gap + at, BLOCK))
+def _scan(
+    features: np.ndarray,
+    columns: int,
+    rows: int,
+    near: int,
+    network: Any,
+    values: np.ndarray,
+    chosen: np.ndarray,
+    results: np.ndarray,
+) -> None:
+    """Write `BLOCK` results for the windows on a checkerboard, and beside logits above `near`.
+
+    The others get the lowest logit. `chosen` is (n, 2) scratch.
+    """
+    layers, n_scanning, weights, floats = network
+    across, gap = columns + HALO, values.size // TOGETHER
+    for colour in range(2):
+        count = 0
+        for y in range(rows):
+            for x in range((y + colour) & 1, columns, 2):
+                at = (y * columns + x) * BLOCK
+                wanted = colour == 0 or x == 0 or y == 0 or x == columns - 1 or y == rows - 1
+                if not wanted:
+                    sideways = max(results[at - BLOCK], results[at + BLOCK])
+                    upright = max(results[at - columns * BLOCK], results[at + columns * BLOCK])
+                    wanted = max(sideways, upright) > near
+                results[at], chosen[count, 0], chosen[count, 1] = -32768, x, y
+                count += wanted
+        for first in range(0, count, TOGETHER):
+            for slot in range(TOGETHER):
+                index, at = min(first + slot, count - 1), slot * gap + layers[1, IN_AT]
+                corner = chosen[index, 1] * across + chosen[index, 0]
+                for down in range(SCAN_SIDE):
+                    for right in range(SCAN_SIDE):
+                        tap = corner + (down * across + right) * _SKIP
+                        store(values, at, load(features, tap * BLOCK, BLOCK))
+                        at += BLOCK
+            run_layers(layers, np.int64(1), n_scanning, weights, floats, values, gap)
+            for slot in range(min(TOGETHER, count - first)):
+                window = chosen[first + slot, 1] * columns + chosen[first + slot, 0]
+                at = slot * gap + layers[n_scanning - 1, OUT_AT]
+                store(results, window * BLOCK, load(values, at, BLOCK))
 
 
 @inner
@@ -168,6 +197,7 @@ def search_tiles(
     size = (_STRIDE * _STRIDE + TOGETHER) * BLOCK
     values = np.empty(TOGETHER * n_values, np.int16)
     features, results = np.empty(size, np.int16), np.empty(size, np.int16)
+    chosen = np.empty((TILE_SIDE * TILE_SIDE, 2), np.int64)
     network, last = (layers, n_scanning, weights, floats), layers.shape[0] - 1
     middle = REACH + (SCAN_SIDE - 1) * SCAN_GAP / 2
     for item in range(start, stop):
@@ -177,8 +207,9 @@ def search_tiles(
         a = level * (1 / SCAN_FACE)
         b = first - a * complex(middle, middle)
         new_view(source, a, b, _canvas_side(columns), _canvas_side(rows), scratch)
-        _scan(scratch[4], columns, rows, network, values, features, results)
         count, floor = 0, int(floors[0] * UNIT)
+        _first_layer(scratch[4], columns, rows, network, values, features)
+        _scan(features, columns, rows, floor - _SLOPE * UNIT, network, values, chosen, results)
         for window in range(columns * rows):
             if results[window * BLOCK] < floor or count == TILE_FACES:
                 continue
