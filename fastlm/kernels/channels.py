@@ -13,6 +13,7 @@ from fastlm.kernels.jit import inlined, inner
 from fastlm.kernels.simd import (
     convert,
     excess,
+    high_product,
     load,
     minimum,
     pair_dot,
@@ -131,9 +132,7 @@ def new_view(
 
 @inner
 def _times(values: Any, share: int) -> Any:
-    """Multiply 32 uint16 values by `share / 65536`, rounding down."""
-    product = convert(values, np.uint32) * convert(splat(np.uint16(share), 32), np.uint32)
-    return convert(product >> 16, np.uint16)
+    return high_product(values, splat(np.uint16(share), 32))
 
 
 @inner

@@ -5,11 +5,23 @@ from typing import Any
 import numpy as np
 
 from fastlm.kernels.jit import inner, kernel
-from fastlm.kernels.simd import convert, gather_words, load, minimum, ramp, shuffler, store, view
+from fastlm.kernels.simd import (
+    convert,
+    gather_words,
+    high_product,
+    load,
+    minimum,
+    ramp,
+    shuffler,
+    splat,
+    store,
+    view,
+)
 
 SHARP = 1.2  # up to this much shrinking, one bilinear sample makes a pixel
 
 _drop_fourth = shuffler([lane for lane in range(64) if lane % 4 < 3])
+_four_times = shuffler([lane // 4 * 2 for lane in range(64)])
 _first_of_pairs = shuffler([lane for lane in range(31) if lane % 6 < 3])
 
 
@@ -73,6 +85,12 @@ def _bytes(words: Any) -> Any:
 
 
 @inner
+def _for_each_channel(values: Any) -> Any:
+    halves = view(values, np.uint16)
+    return _four_times(halves, halves)
+
+
+@inner
 def _blend(patch: np.ndarray, at: Any, right: Any) -> Any:
     """Blend 16 pixels with their right neighbours, in 128ths."""
     own = _bytes(gather_words(patch, at))
@@ -81,13 +99,12 @@ def _blend(patch: np.ndarray, at: Any, right: Any) -> Any:
 
 @inner
 def _bilinear(patch: np.ndarray, x: Any, y: Any) -> Any:
-    """Sample 16 positions, as four channels each, in 16384ths."""
+    """Sample 16 positions, as four channels each, in 64ths."""
     x, y = convert(x * 128 + 0.5, np.int32), convert(y * 128 + 0.5, np.int32)
     at = (y >> 7) * patch.shape[1] + (x >> 7) * 3
-    right, down = _bytes((x & 127) * 0x01010101), _bytes((y & 127) * 0x01010101)
-    upper = convert(_blend(patch, at, right), np.int32)
-    lower = convert(_blend(patch, at + patch.shape[1], right), np.int32)
-    return (upper << 7) + (lower - upper) * convert(down, np.int32)
+    right, down = _for_each_channel(x & 127), _for_each_channel((y & 127) << 8)
+    upper, lower = _blend(patch, at, right), _blend(patch, at + patch.shape[1], right)
+    return high_product(upper, splat(np.uint16(1 << 15), 64) - down) + high_product(lower, down)
 
 
 @kernel
@@ -109,7 +126,7 @@ def warp_colour(patch: np.ndarray, a: complex, b: complex, crop: np.ndarray) -> 
             else:
                 total = _bilinear(patch, x + dx, y + dy) + _bilinear(patch, x - dx, y - dy)
                 total += _bilinear(patch, x - dy, y + dx) + _bilinear(patch, x + dy, y - dx)
-            pixels = convert((total + 32768) >> 16, np.uint8)
+            pixels = convert((total + 128) >> 8, np.uint8)
             store(line, 3 * u, _drop_fourth(pixels, pixels))
         out = crop[v]
         for at in range(3 * size):

@@ -262,6 +262,18 @@ def pair_dot(_: Any, first: Any, second: Any) -> Any:
     return Vector(types.int32, first.lanes // 2)(first, second), emit
 
 
+@operation
+def high_product(_: Any, first: Any, second: Any) -> Any:
+    """Multiply two uint16 vectors and divide by 65536, rounding down."""
+
+    def emit(context: Any, builder: Any, sig: Any, args: Any) -> Any:
+        wide = ir.VectorType(_I32, first.lanes)
+        products = builder.mul(builder.zext(args[0], wide), builder.zext(args[1], wide))
+        return builder.trunc(builder.lshr(products, wide([16] * first.lanes)), args[0].type)
+
+    return first(first, first), emit
+
+
 def shuffler(order: Sequence[int]) -> Any:
     """Make `shuffle(a, b)`, which picks the given lanes from `a` followed by `b`."""
 
