@@ -93,6 +93,7 @@ def train_fast(sampler: Sampler, run: Run, epochs: int = 200) -> Cascade:
     def cascade() -> Cascade:
         return Cascade(sampler.mean, [learner.finish() for learner in learners])
 
+    longest_first = 0, *range(len(learners), 0, -1)
     bar = run.progress(total=n_steps, initial=done, desc="Training", unit="batch")
     with bar, serially(), ThreadPoolExecutor(get_threads()) as pool:
         for first in range(done, n_steps, _ROUND):
@@ -101,7 +102,7 @@ def train_fast(sampler: Sampler, run: Run, epochs: int = 200) -> Cascade:
             # threads share a sum, so the result doesn't depend on how many there are.
             belt: dict[int, Samples] = {}
             for tick in range(first, stop + len(learners)):
-                places = [p for p in range(len(learners), -1, -1) if first <= tick - p < stop]
+                places = [p for p in longest_first if first <= tick - p < stop]
                 jobs = {p: pool.submit(work, p, tick - p, belt.get(p)) for p in places}
                 belt = {place + 1: job.result() for place, job in jobs.items()}
                 bar.update(tick < stop)

@@ -6,27 +6,9 @@ import numpy as np
 
 from fastlm.cascade.layers import Layer, padded
 from fastlm.kernels.channels import DESCRIPTOR_SIZE
-from fastlm.kernels.descent import adam_step
+from fastlm.kernels.descent import adam_step, muon_step
 
 DESCRIPTOR_MEAN = 0.8  # subtracted while learning, then folded into the first biases
-
-
-def _orthogonalise(matrices: np.ndarray) -> np.ndarray:
-    """Bring all singular values near 1, by the Newton-Schulz steps of the Muon optimiser."""
-    if matrices.shape[1] < matrices.shape[2]:
-        return _orthogonalise(matrices.transpose(0, 2, 1)).transpose(0, 2, 1)
-    # Iterating on the small Gram matrix touches the tall one only twice.
-    gram = matrices.transpose(0, 2, 1) @ matrices
-    size = np.sqrt((gram * gram).sum((1, 2), keepdims=True)) + 1e-30
-    gram /= size
-    identity = np.eye(gram.shape[1], dtype=np.float32)
-    total = identity / np.sqrt(size)
-    for step in range(4):
-        factor = 3.4445 * identity + (2.0315 * gram - 4.775 * identity) @ gram
-        total = total @ factor
-        if step < 3:
-            gram = factor @ gram @ factor
-    return matrices @ total
 
 
 class Dense:
@@ -71,11 +53,7 @@ class Dense:
             gradient = gradient.sum(0, keepdims=True)
         bias_slopes = np.ones(slopes.shape[1], np.float32) @ slopes
         adam_step(self.biases.ravel(), bias_slopes.ravel(), *self.bias_moments, rate, 0.0)
-        self.momentum *= 0.9
-        self.momentum += gradient
-        gradient += 0.9 * self.momentum
-        self.weights *= 1 - rate * decay
-        self.weights -= rate * 0.2 * max(gradient.shape[1:]) ** 0.5 * _orthogonalise(gradient)
+        muon_step(self.weights, np.ascontiguousarray(gradient), self.momentum, rate, decay)
         return earlier
 
     def finish(self, input_mean: float = 0.0) -> Layer:
