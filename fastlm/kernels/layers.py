@@ -64,13 +64,19 @@ def run_layers(
             for _ in range(layers[layer, N_OUT] // BLOCK):
                 sum0 = sum1 = sum2 = sum3 = splat(np.int32(0), 16)
                 if gap:
-                    for index in range(in_at, in_at + n_in, 2):
+                    odd0 = odd1 = odd2 = odd3 = sum0
+                    for index in range(in_at, in_at + n_in, 4):
                         prefetch(weights, at + 2048)
                         sum0 += two_inputs(values, index, weights, at)
                         sum1 += two_inputs(values, index + gap, weights, at)
                         sum2 += two_inputs(values, index + 2 * gap, weights, at)
                         sum3 += two_inputs(values, index + 3 * gap, weights, at)
-                        at += 32
+                        odd0 += two_inputs(values, index + 2, weights, at + 32)
+                        odd1 += two_inputs(values, index + 2 + gap, weights, at + 32)
+                        odd2 += two_inputs(values, index + 2 + 2 * gap, weights, at + 32)
+                        odd3 += two_inputs(values, index + 2 + 3 * gap, weights, at + 32)
+                        at += 64
+                    sum0, sum1, sum2, sum3 = sum0 + odd0, sum1 + odd1, sum2 + odd2, sum3 + odd3
                     store(values, out_at + gap, _activate(sum1, floats, floats_at, floor))
                     store(values, out_at + 2 * gap, _activate(sum2, floats, floats_at, floor))
                     store(values, out_at + 3 * gap, _activate(sum3, floats, floats_at, floor))
