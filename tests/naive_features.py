@@ -14,7 +14,17 @@ def warp(image, a, b, width, height):
     grey = grey[: rows * factor, : columns * factor].reshape(rows, factor, columns, factor)
     z = a * (np.arange(width) + 1j * np.arange(height)[:, None]) + b
     z = (z - (factor - 1) / 2 * (1 + 1j)) / factor
-    return ndimage.map_coordinates(grey.mean((1, 3)), [z.imag, z.real], order=1, mode="nearest")
+    grey, x, y, column = grey.mean((1, 3)), z.real, z.imag, a * 1j
+    if abs(a.imag) > abs(a.real):
+        grey, x, y, column = grey.T, y, x, complex(column.imag, column.real)
+    # Interpolate along the canvas's column, between where it crosses the two nearest rows.
+    above, below = (
+        ndimage.map_coordinates(
+            grey, [row, x + (row - y) * column.real / column.imag], order=1, mode="nearest"
+        )
+        for row in (np.floor(y), np.floor(y) + 1)
+    )
+    return above + (below - above) * (y % 1)
 
 
 def channels(canvas):

@@ -37,8 +37,23 @@ def warp(image, a, b, width=40, height=24):
 def test_warp_matches_scipy(seed, size, n_channels, scale, turn, origin):
     image = np.random.default_rng(seed).integers(256, size=size + n_channels, dtype=np.uint8)
     a, b = scale * np.exp(1j * turn), complex(*origin)
-    # Averaging bytes rounds up, and positions have 7 bits of fraction.
-    np.testing.assert_allclose(warp(image, a, b), naive.warp(image, a, b, 40, 24), atol=3.5)
+    # Averaging bytes rounds up.
+    np.testing.assert_allclose(warp(image, a, b), naive.warp(image, a, b, 40, 24), atol=2.5)
+
+
+@given(
+    size=st.tuples(st.integers(1, 256), st.integers(1, 256)) | st.just((256, 256)),
+    scale=st.floats(0, 1.599) | st.just(1.599),
+    turn=st.floats(-3.2, 3.2) | st.sampled_from(np.arange(8) * np.pi / 4),
+)
+def test_any_canvas_is_bilinear_on_a_smooth_image(size, scale, turn):
+    y, x = np.mgrid[:600, :600]
+    image = np.rint(128 + 60 * np.sin(x / 11 + y / 23) + 60 * np.sin(y / 9)).astype(np.uint8)
+    a = scale * np.exp(1j * turn)
+    b = 300.3 + 299.6j - a * complex(*size) / 2
+    z = a * (np.arange(size[0]) + 1j * np.arange(size[1])[:, None]) + b
+    expected = ndimage.map_coordinates(image.astype(float), [z.imag, z.real], order=1)
+    np.testing.assert_allclose(warp(image, a, b, *size), expected, atol=1.5)
 
 
 @pytest.mark.parametrize("scale", [7, 14, 30])

@@ -9,16 +9,17 @@ from PIL import Image, ImageDraw, ImageFilter
 from fastlm.detection.detector import Detector
 from fastlm.geometry import box_frames, fit_similarity
 from fastlm.kernels.detection import LOGIT, PITCH, SCAN_FACE, TILE_SIDE
-from fastlm.kernels.shrink import MAX_WIDTH, MIN_WIDTH
-from fastlm.kernels.warp import (
+from fastlm.kernels.shrink import (
     ADDRESS,
     HEIGHT,
+    MAX_WIDTH,
+    MIN_WIDTH,
     ORIGIN_X,
     ORIGIN_Y,
     ROW_BYTES,
     WIDTH,
-    warp_crops,
 )
+from fastlm.kernels.warp import warp_crops
 from fastlm.learning.samples import Augmentation, Sampler
 from fastlm.sources import direct_row, sources_of_stack
 

@@ -5,9 +5,22 @@ from typing import Any
 import numpy as np
 
 from fastlm.kernels.jit import inner, parallel
-from fastlm.kernels.shrink import shrink
-from fastlm.kernels.simd import convert, load, maximum, minimum, ramp, shuffler, splat, store
-from fastlm.kernels.warp import MAX_SIDE, WHITE, bilinear, new_scratch
+from fastlm.kernels.shrink import ADDRESS
+from fastlm.kernels.simd import (
+    array_at,
+    convert,
+    gather_words,
+    load,
+    maximum,
+    minimum,
+    pair_dot,
+    ramp,
+    shuffler,
+    splat,
+    store,
+    view,
+)
+from fastlm.kernels.warp import MAX_SIDE
 
 SIDE = 224  # of a picture
 CELL = 8  # pixels between the nodes of a field
@@ -19,7 +32,28 @@ BLUR, WIDE_BLUR, GAMMA, BRIGHTNESS, NOISE, NOISE_AT = range(6)
 X, Y, XU, YU, XV, YV, EXTENT, TEXTURE, TEXTURE_AT, GAIN, LEVEL = range(11)
 _PAD = 2 * SIDE + 16
 
-_join = shuffler(range(16))
+_join, _low_halves = shuffler(range(16)), shuffler([lane & -2 for lane in range(32)])
+
+
+@inner
+def _pair_rows(crop: np.ndarray, pairs: np.ndarray) -> None:
+    """Put each pixel beside the one below it, so that one 32-bit read gives a sample's four."""
+    for at in range(0, crop.size, 32):
+        below = load(crop, min(at + MAX_SIDE, crop.size - 32), 32)
+        store(pairs, at, convert(load(crop, at, 32), np.uint16) | (convert(below, np.uint16) << 8))
+
+
+@inner
+def _bilinear(pairs: np.ndarray, x: Any, y: Any) -> Any:
+    """Sample a crop at 16 positions, from 0 to 1."""
+    x = convert(minimum(maximum(x, 0), MAX_SIDE - 1) * 128, np.int32)
+    y = convert(minimum(maximum(y, 0), MAX_SIDE - 1) * 128, np.int32)
+    corners = view(gather_words(pairs, (y >> 7) * MAX_SIDE + (x >> 7)), np.uint16)
+    upper, down, right = corners & 255, view(y & 127, np.uint16), x & 127
+    columns = (upper << 7) + ((corners >> 8) - upper) * _low_halves(down, down)
+    weights = (right << 16) - right + 128
+    sums = pair_dot(view(columns, np.int16), view(weights, np.int16))
+    return convert(sums, np.float32) * (1 / (255 << 14))
 
 
 @inner
@@ -69,16 +103,15 @@ def distort(
     noise: np.ndarray,
     pictures: np.ndarray,
 ) -> None:
-    """Render (n, SIDE, SIDE) uint8 pictures from the crops that `sources` describes.
+    """Render (n, SIDE, SIDE) uint8 pictures from the packed crops that `sources` describes.
 
     `fields` is (n, 3, NODES, NODES): x and y in the crop, and the gain of the lighting.
     """
-    lines, patch = new_scratch()[:2]
+    pairs = np.zeros(MAX_SIDE * MAX_SIDE + 1, np.uint16)
     picture = np.zeros(SIDE * SIDE + 2 * _PAD, np.float32)
     spare, nodes = np.zeros_like(picture), np.empty(3 * NODES, np.float32)
-    zero, side = np.int64(0), np.int64(MAX_SIDE)
     for item in range(start, stop):
-        stride = shrink(sources[item], zero, zero, zero, side, side, lines, patch)
+        _pair_rows(array_at(sources[item, ADDRESS], pairs.size - 1, np.uint8), pairs)
         field, look = fields[item], looks[item]
         for y in range(SIDE):
             share = np.float32(y % CELL / CELL)
@@ -88,10 +121,8 @@ def distort(
                     nodes[plane * NODES + node] = above + (below - above) * share
             for x in range(0, SIDE, 16):
                 at = x // CELL
-                across = convert(_between(nodes, at) * 65536, np.int32)
-                down = convert(_between(nodes, NODES + at) * 65536, np.int32)
-                value = convert(bilinear(patch, stride, side, side, across, down), np.float32)
-                light = _between(nodes, 2 * NODES + at) * (1 / WHITE)
+                value = _bilinear(pairs, _between(nodes, at), _between(nodes, NODES + at))
+                light = _between(nodes, 2 * NODES + at)
                 store(picture, _PAD + y * SIDE + x, value * light)
         for occluder in range(occluders.shape[1]):
             _occlude(picture, occluders[item, occluder], crops)

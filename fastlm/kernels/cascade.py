@@ -13,13 +13,13 @@ from fastlm.kernels.channels import DESCRIPTOR_SIZE, REACH, UNIT, describe, new_
 from fastlm.kernels.jit import Parallel, inlined, inner, kernel, parallel
 from fastlm.kernels.layers import BLOCK, TOGETHER, run_rows
 from fastlm.kernels.prefetching import fetch_some, want
-from fastlm.kernels.shrink import HEIGHT, WIDTH
+from fastlm.kernels.shrink import HEIGHT, WIDTH, Region
 from fastlm.kernels.warp import (
     CELLS_SIZE,
-    COPY_SIZE,
+    COPY_COLUMNS,
     MAX_SIDE,
+    PATCH_SIZE,
     SCRATCH_BYTES,
-    Region,
     carve,
     keep_copy,
     level_for,
@@ -192,7 +192,7 @@ def observe_shapes(
 @kernel
 def memory_needed(n_values: int, n_work: int) -> int:
     """Return the bytes of scratch for one thread of the loop."""
-    return SCRATCH_BYTES + TOGETHER * 2 * (COPY_SIZE + CELLS_SIZE + n_values) + 4 * n_work + 256
+    return SCRATCH_BYTES + TOGETHER * 2 * (PATCH_SIZE + CELLS_SIZE + n_values) + 4 * n_work + 256
 
 
 def cascade_loop(regress: Any) -> Parallel:
@@ -224,21 +224,21 @@ def cascade_loop(regress: Any) -> Parallel:
     ) -> None:
         if memory.size == 0:
             memory = np.empty(memory_needed(n_values, n_work), np.uint8)
-        lines, patch, canvas, queue, _, _ = scratch_in(memory)
-        copy_bytes, memory = carve(memory[SCRATCH_BYTES:], 2 * TOGETHER * COPY_SIZE)
+        strip, patches, canvas, queue, _, _, starts = scratch_in(memory)
+        copy_bytes, memory = carve(memory[SCRATCH_BYTES:], 2 * TOGETHER * PATCH_SIZE)
         cell_bytes, memory = carve(memory, 2 * TOGETHER * CELLS_SIZE)
         value_bytes, memory = carve(memory, 2 * TOGETHER * n_values)
         cells, work = cell_bytes.view(np.uint16), carve(memory, 4 * n_work)[0].view(np.float32)
         copied = copy_bytes.view(np.uint16)
         rows = value_bytes.view(np.int16).reshape(TOGETHER, n_values)
-        copies = np.empty((TOGETHER, 8), np.int64)
+        copies = np.empty((TOGETHER, COPY_COLUMNS), np.int64)
         views = np.empty((TOGETHER, 3), np.complex128)
         for first in range(start, stop, TOGETHER):
             count = min(TOGETHER, stop - first)
             for slot in range(count):  # each photo is read once, for all stages
-                source, pairs = sources[first + slot], copied[slot * COPY_SIZE :]
+                source, patch = sources[first + slot], copied[slot * PATCH_SIZE :]
                 level, region = _surroundings(source, shapes[first + slot], mean, stages)
-                keep_copy(source, level, region, lines, pairs, copies[slot])
+                keep_copy(source, level, region, strip, patch, copies[slot])
             queue[0] = 0
             for face in range(min(stop, first + 2 * TOGETHER) - 1, first + count - 1, -1):
                 level, region = _surroundings(sources[face], shapes[face], mean, stages)
@@ -247,7 +247,8 @@ def cascade_loop(regress: Any) -> Parallel:
             for index in range(stages.shape[0]):
                 stage = stages[index]
                 for slot in range(count):
-                    scratch = lines, patch, canvas, queue, cells[slot * CELLS_SIZE :], copies[slot]
+                    own_cells = cells[slot * CELLS_SIZE :]
+                    scratch = strip, patches, canvas, queue, own_cells, copies[slot], starts
                     source, shape = sources[first + slot], shapes[first + slot]
                     if index == 0 or stage[RADIUS] != stages[index - 1, RADIUS]:
                         _look(source, shape, mean, stage[RADIUS], scratch, views[slot])

@@ -14,6 +14,7 @@ from fastlm.kernels.simd import (
     convert,
     excess,
     high_product,
+    interleaver,
     load,
     minimum,
     pair_dot,
@@ -34,21 +35,8 @@ _ENERGY = DESCRIPTOR_SIZE * UNIT * UNIT
 _ROOT_UNIT = 32  # the squares of a descriptor's roots still add up within 31 bits
 
 
-def _interleave(run: int, half: int) -> Any:
-    """Zip runs of words from one half of each 128 bits of two vectors: one instruction anywhere."""
-    return shuffler(
-        [
-            16 * vector + block + 2 * half + first + word
-            for block in range(0, 16, 4)
-            for first in range(0, 2, run)
-            for vector in (0, 1)
-            for word in range(run)
-        ]
-    )
-
-
 _low_words, _high_words, _low_pairs, _high_pairs = (
-    _interleave(run, half) for run in (1, 2) for half in (0, 1)
+    interleaver(16, 4, run, half) for run in (1, 2) for half in (0, 1)
 )
 _zip_cells = shuffler(
     [16 * h + block + i for block in range(0, 16, 4) for h in (0, 1) for i in range(4)]
@@ -125,7 +113,7 @@ def orient(canvas: np.ndarray, width: int, height: int, cells: np.ndarray) -> No
 def new_view(
     source: np.ndarray, a: complex, b: complex, width: int, height: int, scratch: Any
 ) -> None:
-    """Warp the source as `warp` does, and leave its cells in the last array of the scratch."""
+    """Warp the source as `warp` does, and leave its cells in `scratch[4]`."""
     warp(source, a, b, width, height, scratch)
     orient(scratch[2], width, height, scratch[4])
 
@@ -145,7 +133,29 @@ def _mix(first: Any, second: Any, share: int) -> Any:
 def _cell_row(cells: np.ndarray, at: int, right: int, down: int) -> Any:
     first = _mix(load(cells, at, 32), load(cells, at + CELL_STRIDE, 32), down)
     second = _mix(load(cells, at + 32, 32), load(cells, at + CELL_STRIDE + 32, 32), down)
-    return convert(_mix(_even_cells(first, second), _odd_cells(first, second), right), np.float32)
+    return _mix(_even_cells(first, second), _odd_cells(first, second), right)
+
+
+@inner
+def _halves(cells: Any) -> tuple[Any, Any]:
+    """Widen the even and the odd lanes apart, which takes no shuffle."""
+    words = view(cells, np.int32)
+    return words & 0xFFFF, (words >> 16) & 0xFFFF
+
+
+@inner
+def _roots(cells: Any) -> Any:
+    """Return the roots of 32 values, in 256ths."""
+    even, odd = _halves(cells)
+    even = convert(sqrt(convert(even, np.float32)) * 256, np.int32)
+    odd = convert(sqrt(convert(odd, np.float32)) * 256, np.int32)
+    return view(even | (odd << 16), np.uint16)
+
+
+@inner
+def _sums(cells: Any) -> Any:
+    even, odd = _halves(cells)
+    return even + odd
 
 
 @inner
@@ -164,9 +174,12 @@ def describe(
     row1 = _cell_row(cells, at + 2 * CELL_STRIDE, right, down)
     row2 = _cell_row(cells, at + 4 * CELL_STRIDE, right, down)
     row3 = _cell_row(cells, at + 6 * CELL_STRIDE, right, down)
-    gain = _ENERGY / (total(row0 + row1 + row2 + row3) + FLAT)
-    values = _join_64_64(_join_32_32(row0, row1), _join_32_32(row2, row3))
-    store(out, out_at, convert(convert(sqrt(values * gain), np.int32), np.int16))
+    mass = total(_sums(row0) + _sums(row1) + _sums(row2) + _sums(row3))
+    gain = int(math.sqrt(np.float32(_ENERGY << 16) / (np.float32(mass) + np.float32(FLAT))))
+    store(out, out_at, view(_times(_roots(row0), gain), np.int16))
+    store(out, out_at + 32, view(_times(_roots(row1), gain), np.int16))
+    store(out, out_at + 64, view(_times(_roots(row2), gain), np.int16))
+    store(out, out_at + 96, view(_times(_roots(row3), gain), np.int16))
 
 
 @inner

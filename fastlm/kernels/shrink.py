@@ -1,6 +1,7 @@
 """Average part of a photo down by a power of two, to grey.
 
-A photo reaches a kernel as a row of a source table (see `fastlm.sources`).
+A photo reaches a kernel as a row of a source table (see `fastlm.sources`). The result is a
+patch: flat uint16 in 256ths of a grey level, whose first pixel is at `SLACK`.
 """
 
 from typing import Any
@@ -8,11 +9,15 @@ from typing import Any
 import numpy as np
 
 from fastlm.kernels.jit import inner
-from fastlm.kernels.simd import array_at, convert, load, prefetch, shuffler, store, view
+from fastlm.kernels.simd import array_at, convert, load, prefetch, shuffler, splat, store, view
 
 ADDRESS, HEIGHT, WIDTH, ROW_BYTES, PIXEL_BYTES, ORIGIN_X, ORIGIN_Y, STEP = range(8)
 MIN_WIDTH, MAX_WIDTH = 64, 1 << 15  # of a source
-LINES_SIZE = MAX_WIDTH + 256
+LINE_SIZE = MAX_WIDTH // 2 + 256
+SLACK = 1024  # before and after a patch, where sheared rows may read
+
+Size = tuple[int, int]  # width, height
+Region = tuple[int, int, int, int]  # left, top, width, height
 
 _BLOCKS = range(0, 64, 16)
 _first, _second, _third = (
@@ -27,7 +32,7 @@ _turn1, _turn2, _in_order = (
     for step, start in ((1, 1), (1, 2), (3, 0))
 )
 _red4, _green4, _blue4 = (shuffler(range(first, 256, 4)) for first in range(3))
-_upper, _join = shuffler(range(0, 128, 2)), shuffler(range(128))
+_even, _odd, _join = shuffler(range(0, 64, 2)), shuffler(range(1, 64, 2)), shuffler(range(128))
 
 
 @inner
@@ -67,71 +72,105 @@ def _grey_of_triples(head: Any, tail: Any) -> Any:
 
 
 @inner
-def _halve(lines: np.ndarray, at: int) -> Any:
-    pairs = view(load(lines, at, 64), np.uint16)
-    return ((pairs & 255) + (pairs >> 8)) >> 1
+def _grey(pixels: np.ndarray, at: int, pixel_bytes: int, gap: int, n_rows: int, ahead: int) -> Any:
+    """Return (R + 2G + B) / 4 of 64 pixels, which is the same for RGB and BGR."""
+    first = _average_rows(pixels, at, gap, n_rows, ahead)
+    if pixel_bytes == 1:
+        return first
+    a = _join(first, _average_rows(pixels, at + 64, gap, n_rows, ahead))
+    third = _average_rows(pixels, at + 128, gap, n_rows, ahead)
+    if pixel_bytes == 3:
+        return _grey_of_triples(a, _join(third, third))
+    b = _join(third, _average_rows(pixels, at + 192, gap, n_rows, ahead))
+    return _average(_average(_red4(a, b), _blue4(a, b)), _green4(a, b))
+
+
+@inner
+def _halve_row(image: np.ndarray, at: int, gap: int, count: int, out: np.ndarray, to: int) -> None:
+    """Write `count` means of two columns of two rows `gap` apart."""
+    for x in range(0, count, 32):
+        left, right = at + 2 * x, at + 2 * x + 32
+        first = _average(load(image, left, 32), load(image, left + gap, 32))
+        second = _average(load(image, right, 32), load(image, right + gap, 32))
+        store(out, to + x, _average(_even(first, second), _odd(first, second)))
+
+
+@inner
+def patch_stride(width: int) -> int:
+    """Leave room for whole vectors to spill over either end of a row."""
+    return (width + 95) & -32
+
+
+@inner
+def halve(image: np.ndarray, first: int, stride: int, size: Size, patch: np.ndarray) -> int:
+    """Fill a patch of this size from twice as much of another, or of itself; return its stride."""
+    out_stride = patch_stride(size[0])
+    for y in range(size[1]):
+        _halve_row(image, first + 2 * y * stride, stride, size[0], patch, SLACK + y * out_stride)
+    return out_stride
+
+
+@inner
+def _overlap(first: int, count: int, size: int) -> tuple[int, int, int]:
+    """Return a span's first pixel on the source, its place in the span, and how many follow.
+
+    A span that misses the source gets the nearest pixel.
+    """
+    first = min(max(first, 1 - count), size - 1)
+    return max(first, 0), max(-first, 0), min(first + count, size) - max(first, 0)
+
+
+@inner
+def _repeat_edges(patch: np.ndarray, size: Size, inside: Region) -> None:
+    (width, height), (left, top, columns, rows) = size, inside
+    stride = patch_stride(width)
+    for y in range(top, top + rows if columns < width else top):
+        first = SLACK + y * stride + left
+        for x in range(0, left, 32):
+            store(patch, first - x - 32, splat(patch[np.uint64(first)], 32))
+        for x in range(columns, width - left, 32):
+            store(patch, first + x, splat(patch[np.uint64(first + columns - 1)], 32))
+    for y in range(height if rows < height else 0):
+        nearest = min(max(y, top), top + rows - 1)
+        for x in range(SLACK, SLACK + width if nearest != y else SLACK, 32):
+            store(patch, y * stride + x, load(patch, nearest * stride + x, 32))
 
 
 @inner
 def shrink(
-    source: np.ndarray,
-    level: int,
-    left: int,
-    top: int,
-    width: int,
-    height: int,
-    lines: np.ndarray,
-    patch: np.ndarray,
+    source: np.ndarray, level: int, region: Region, line: np.ndarray, patch: np.ndarray
 ) -> int:
     """Fill `patch` with a region of the source shrunk by 2**level, and return its stride.
 
-    Each element holds a pixel and the one below it, so one 32-bit read gives a bilinear sample's
-    four. Grey is (R + 2G + B) / 4, which is the same for RGB and BGR.
+    Edges repeat outward.
     """
     row_bytes, pixel_bytes = source[ROW_BYTES], source[PIXEL_BYTES]
     n_bytes = (source[HEIGHT] - 1) * row_bytes + source[WIDTH] * pixel_bytes
     pixels = array_at(source[ADDRESS], n_bytes, np.uint8)
-    factor = 1 << level
+    left, to_x, width = _overlap(region[0], region[2], source[WIDTH] >> level)
+    top, to_y, height = _overlap(region[1], region[3], source[HEIGHT] >> level)
+    factor, stride = 1 << level, patch_stride(region[2])
     # Large faces average every column but few rows, an odd distance apart so that stripes cancel.
     n_rows = factor if level < 3 else 2
     row_gap = 1 if level < 3 else factor // 2 - 1
     first_row = (factor - (n_rows - 1) * row_gap) // 2
     gap = row_gap * row_bytes
     ahead = (8 // n_rows) * factor * row_bytes
-    last_block = source[WIDTH] - 64
-    stride = (width + 32) & -32
-    # Each pass covers several rows: reading one just after writing it would stall.
-    line_size = ((width << level) + 191) & -64
-    n_lines = min(lines.size // line_size, 8)
-    for first_y in range(0, height, n_lines):
-        count = min(n_lines, height - first_y)
-        for y in range(count):
-            row = (((top + first_y + y) << level) + first_row) * row_bytes
-            for block in range(left << level, (left + width) << level, 64):
-                x = min(block, last_block)
-                at = row + x * pixel_bytes
-                grey = _average_rows(pixels, at, gap, n_rows, ahead)
-                if pixel_bytes == 2:  # a patch
-                    grey = _upper(grey, _average_rows(pixels, at + 64, gap, n_rows, ahead))
-                elif pixel_bytes > 2:
-                    a = _join(grey, _average_rows(pixels, at + 64, gap, n_rows, ahead))
-                    third = _average_rows(pixels, at + 128, gap, n_rows, ahead)
-                    if pixel_bytes == 3:
-                        grey = _grey_of_triples(a, _join(third, third))
-                    else:
-                        b = _join(third, _average_rows(pixels, at + 192, gap, n_rows, ahead))
-                        grey = _average(_average(_red4(a, b), _blue4(a, b)), _green4(a, b))
-                store(lines, y * line_size + 64 + x - (left << level), grey)
-        for remaining in range(level - 1, 0, -1):
-            for at in range(64, count * line_size, line_size):
-                for x in range(0, width << remaining, 32):
-                    store(lines, at + x, convert(_halve(lines, at + 2 * x), np.uint8))
-        for x in range(0, width, 32):
-            above = load(patch, max(first_y - 1, 0) * stride + x, 32) & 255
-            for y in range(count):
-                at = y * line_size + 64 + x
-                value = _halve(lines, at + x) if level else convert(load(lines, at, 32), np.uint16)
-                store(patch, max(first_y + y - 1, 0) * stride + x, above | (value << 8))
-                above = value
-            store(patch, (first_y + count - 1) * stride + x, above)
+    first_x, last_block = left << level, (source[WIDTH] - 64) & (-2 if level else -1)
+    for y in range(height):
+        row = (((top + y) << level) + first_row) * row_bytes
+        to = SLACK + (to_y + y) * stride + to_x
+        out, out_at = (line, 32) if level > 1 else (patch, to)
+        for block in range(first_x, (left + width) << level, 64):
+            x = min(block, last_block)
+            grey = _grey(pixels, row + x * pixel_bytes, pixel_bytes, gap, n_rows, ahead)
+            if level:
+                pairs = view(grey, np.uint16)
+                store(out, out_at + ((x - first_x) >> 1), ((pairs & 255) + (pairs >> 8)) << 7)
+            else:
+                store(out, out_at + x - first_x, convert(grey, np.uint16) << 8)
+        for remaining in range(level - 2, -1, -1):
+            out, out_at = (line, 32) if remaining else (patch, to)
+            _halve_row(line, np.int64(32), np.int64(0), width << remaining, out, out_at)
+    _repeat_edges(patch, region[2:], (to_x, to_y, width, height))
     return stride

@@ -286,6 +286,22 @@ def shuffler(order: Sequence[int]) -> Any:
     return shuffle
 
 
+def interleaver(lanes: int, block: int, run: int, half: int) -> Any:
+    """Make a shuffle that zips runs of lanes from one half of each block of two vectors.
+
+    With blocks of 128 bits, that is one instruction anywhere.
+    """
+    return shuffler(
+        [
+            lanes * vector + start + first + lane
+            for start in range(half * block // 2, lanes, block)
+            for first in range(0, block // 2, run)
+            for vector in (0, 1)
+            for lane in range(run)
+        ]
+    )
+
+
 def minimum(vector: Any, other: Any) -> Any:
     """Lane-wise minimum; kernels only."""
 

@@ -1,7 +1,8 @@
 """Resample part of a photo onto a small grey canvas, at a cost set by the canvas.
 
 The region under the canvas is first shrunk by a power of two, which stops aliasing, and then
-sampled bilinearly. Several canvases of one face can share a grey copy of its surroundings.
+interpolated linearly in two passes. Several canvases of one face can share a grey copy of its
+surroundings.
 """
 
 import math
@@ -10,72 +11,44 @@ from typing import Any
 import numpy as np
 
 from fastlm.kernels.jit import inner, kernel, parallel
-from fastlm.kernels.prefetching import QUEUE_SIZE, fetch_some
+from fastlm.kernels.prefetching import QUEUE_SIZE
+from fastlm.kernels.resample import ROWS, resample_rows
 from fastlm.kernels.shrink import (
-    ADDRESS,
     HEIGHT,
-    LINES_SIZE,
-    MIN_WIDTH,
+    LINE_SIZE,
     ORIGIN_X,
     ORIGIN_Y,
-    PIXEL_BYTES,
-    ROW_BYTES,
+    SLACK,
     STEP,
     WIDTH,
+    Region,
+    halve,
+    patch_stride,
     shrink,
 )
-from fastlm.kernels.simd import (
-    array_at,
-    convert,
-    gather_words,
-    maximum,
-    minimum,
-    pair_dot,
-    ramp,
-    shuffler,
-    splat,
-    store,
-    view,
-)
+from fastlm.kernels.simd import array_at, splat, store
 
 MAX_SIDE = 256  # of a canvas
-MAX_SHRINK = 1.6  # bilinear sampling alone may shrink by this much
-PATCH_SIZE = (int(MAX_SIDE * MAX_SHRINK * 1.42) + 40) ** 2
+MAX_SHRINK = 1.6  # interpolation alone may shrink by this much
+_MAX_SPAN = (int(MAX_SIDE * MAX_SHRINK * 1.42) + 47) & -32  # of the region under a canvas
+PATCH_SIZE = _MAX_SPAN * (_MAX_SPAN + 96) + 2 * SLACK
+_STRIP_SIZE = max(LINE_SIZE, _MAX_SPAN * ROWS)
 CANVAS_STRIDE = MAX_SIDE + 32
 CANVAS_SIZE = CANVAS_STRIDE * (MAX_SIDE + 2)
 CELL_STRIDE = CANVAS_STRIDE * 4
 CELLS_SIZE = CELL_STRIDE * (MAX_SIDE // 2 + 1)
-COPY_SIZE = 1 << 18  # in pixels
-SCRATCH_BYTES = LINES_SIZE + 2 * (PATCH_SIZE + CANVAS_SIZE + CELLS_SIZE) + 1024
-WHITE = 1020  # canvases keep two bits below the 8 of the photo
+SCRATCH_BYTES = 2 * (_STRIP_SIZE + 3 * PATCH_SIZE + CANVAS_SIZE + CELLS_SIZE) + 1024
 
-Region = tuple[int, int, int, int]  # left, top, width, height
-
-
-_low_halves = shuffler([lane & -2 for lane in range(32)])
+# Columns of the row that describes a copy. With no rows, there is no copy.
+_ADDRESS, _LEVEL, _LEFT, _TOP, _COLUMNS, _ROWS = range(6)
+COPY_COLUMNS = 6
 
 
 @inner
-def bilinear(patch: np.ndarray, stride: int, width: int, height: int, x: Any, y: Any) -> Any:
-    """Sample a patch at vectors of 16.16 fixed-point positions, from 0 to `WHITE`."""
-    x = minimum(maximum(x, 0), (width - 1) << 16)
-    y = minimum(maximum(y, 0), (height - 1) << 16)
-    whole = view((view(x, np.uint32) >> 16) | (view(y, np.uint32) & 0xFFFF0000), np.int16)
-    at = pair_dot(whole, view(splat(np.int32(1 | stride << 16), 16), np.int16))
-    corners = view(gather_words(patch, at), np.uint16)
-    upper, down, right = corners & 255, view(y, np.uint16) >> 9, (x >> 9) & 127
-    columns = (upper << 7) + ((corners >> 8) - upper) * _low_halves(down, down)
-    weights = (right << 16) - right + 128
-    return (pair_dot(view(columns, np.int16), view(weights, np.int16)) + 2048) >> 12
-
-
-@inner
-def _span(origin: float, along: float, across: float, size: int) -> tuple[int, int]:
-    """Return the first index and the count of the pixels that a canvas covers on one axis."""
-    low = origin + min(along, 0.0) + min(across, 0.0)
-    high = origin + max(along, 0.0) + max(across, 0.0)
-    first = int(min(max(low, 0.0), size - 1.0))
-    return first, int(min(max(high + 1.0, 0.0), size - 1.0)) - first + 1
+def _span(origin: float, along: float, across: float) -> tuple[int, int]:
+    """Return the first index and the count of the pixels that a canvas reads on one axis."""
+    first = math.floor(origin + min(along, 0.0) + min(across, 0.0)) - 1
+    return first, int(abs(along) + abs(across)) + 5
 
 
 @inner
@@ -96,8 +69,8 @@ def locate(
     shrunk = 1 / (source[STEP] << level)
     a = a * shrunk
     b = (b - complex(source[ORIGIN_X] - 0.5, source[ORIGIN_Y] - 0.5)) * shrunk - (0.5 + 0.5j)
-    left, columns = _span(b.real, a.real * width, -a.imag * height, source[WIDTH] >> level)
-    top, rows = _span(b.imag, a.imag * width, a.real * height, source[HEIGHT] >> level)
+    left, columns = _span(b.real, a.real * width, -a.imag * height)
+    top, rows = _span(b.imag, a.imag * width, a.real * height)
     return a, b, (left, top, columns, rows)
 
 
@@ -106,27 +79,17 @@ def keep_copy(
     source: np.ndarray,
     level: int,
     region: Region,
-    lines: np.ndarray,
-    pairs: np.ndarray,
+    line: np.ndarray,
+    patch: np.ndarray,
     copy: np.ndarray,
 ) -> None:
-    """Copy a region of the source, halved `level` times, to `pairs` and describe it in `copy`.
-
-    The copy is a patch, and also a source of two bytes a pixel, whose origin counts in its own
-    pixels and whose step is its level.
-    """
-    left, top, width, height = (
-        region[0] >> level,
-        region[1] >> level,
-        region[2] >> level,
-        region[3] >> level,
-    )
-    copy[HEIGHT] = copy[STEP] = 0
-    if min(width - MIN_WIDTH + 1, height) > 0 and (width + 32) * height <= COPY_SIZE:
-        stride = shrink(source, level, left, top, width, height, lines, pairs)
-        copy[ADDRESS], copy[HEIGHT], copy[WIDTH] = pairs.ctypes.data, height, width
-        copy[ROW_BYTES], copy[PIXEL_BYTES] = 2 * stride, 2
-        copy[ORIGIN_X], copy[ORIGIN_Y], copy[STEP] = left, top, level
+    """Copy a region of the source, halved `level` times, to a patch and describe it in `copy`."""
+    region = region[0] >> level, region[1] >> level, region[2] >> level, region[3] >> level
+    copy[_ROWS] = copy[_LEVEL] = 0
+    if 0 < patch_stride(region[2]) * region[3] <= PATCH_SIZE - 2 * SLACK:
+        shrink(source, level, region, line, patch)
+        copy[_ADDRESS], copy[_LEVEL] = patch.ctypes.data, level
+        copy[_LEFT], copy[_TOP], copy[_COLUMNS], copy[_ROWS] = region
 
 
 @inner
@@ -137,47 +100,63 @@ def _within(first: int, count: int, more: int, origin: int, size: int) -> bool:
 
 
 @inner
+def _patch_for(
+    source: np.ndarray,
+    level: int,
+    region: Region,
+    copy: np.ndarray,
+    line: np.ndarray,
+    patch: np.ndarray,
+) -> tuple[np.ndarray, int, int]:
+    """Return a patch that holds the region, the place of its first pixel, and the stride."""
+    left, top, columns, rows = region
+    more = level - copy[_LEVEL]
+    if not (
+        copy[_ROWS] > 0
+        and more >= 0
+        and _within(left, columns, more, copy[_LEFT], copy[_COLUMNS])
+        and _within(top, rows, more, copy[_TOP], copy[_ROWS])
+    ):
+        return patch, SLACK, shrink(source, level, region, line, patch)
+    image = array_at(copy[_ADDRESS], np.int64(PATCH_SIZE), np.uint16)
+    stride = patch_stride(copy[_COLUMNS])
+    first = SLACK + ((top << more) - copy[_TOP]) * stride + (left << more) - copy[_LEFT]
+    for remaining in range(more - 1, -1, -1):
+        stride = halve(image, first, stride, (columns << remaining, rows << remaining), patch)
+        image, first = patch, SLACK
+    return image, first, stride
+
+
+@inner
 def warp(source: np.ndarray, a: complex, b: complex, width: int, height: int, scratch: Any) -> None:
-    """Fill the canvas, whose pixel z lies at `a * z + b` in the photo. Edges repeat outward."""
-    lines, patch, canvas, queue, _, copy = scratch
+    """Fill the canvas, whose pixel z lies at `a * z + b` in the photo. Edges repeat outward.
+
+    The canvas keeps two bits below the 8 of the photo.
+    """
+    strip, patches, canvas, queue, _, copy, starts = scratch
     level = level_for(source, a)
-    if copy[HEIGHT] > 0 and level == copy[STEP] - 1 >= 2:
+    if copy[_ROWS] > 0 and level == copy[_LEVEL] - 1 >= 2:
         level += 1  # slightly less detail, rather than reading a large face again
     if min(source[WIDTH], source[HEIGHT]) >> level == 0:  # the photo is under one canvas pixel
         for at in range(0, height * CANVAS_STRIDE, 32):
             store(canvas, at, splat(np.uint16(0), 32))
         return
-    a, b, (left, top, columns, rows) = locate(source, level, a, b, width, height)
-    ax, ay, bx, by = a.real, a.imag, b.real - left, b.imag - top
-    more = level - copy[STEP]
-    if (
-        copy[HEIGHT] > 0
-        and more >= 0
-        and _within(left, columns, more, copy[ORIGIN_X], copy[WIDTH])
-        and _within(top, rows, more, copy[ORIGIN_Y], copy[HEIGHT])
-    ):
-        left, top = left - (copy[ORIGIN_X] >> more), top - (copy[ORIGIN_Y] >> more)
-        source, level = copy, more
-    if level == 0 and source[PIXEL_BYTES] == 2:
-        stride = source[ROW_BYTES] // 2
-        address = source[ADDRESS] + 2 * (top * stride + left)
-        patch = array_at(address, rows * stride - left, np.uint16)
-    else:
-        stride = shrink(source, level, left, top, columns, rows, lines, patch)
-    # Anything further out reads the edge anyway, and would overflow the fixed point.
-    bx, by = min(max(bx, -4096.0), 4096.0), min(max(by, -4096.0), 4096.0)
-    lanes_x = convert(ramp(16) * (ax * 65536), np.int32)
-    lanes_y = convert(ramp(16) * (ay * 65536), np.int32)
-    step_x, step_y = int(ax * 16 * 65536), int(ay * 16 * 65536)
-    for v in range(height):
-        fetch_some(queue, 1280 if width > 96 else 640)
-        x = lanes_x + int((bx - ay * v) * 65536 + 256)
-        y = lanes_y + int((by + ax * v) * 65536 + 256)
-        for u in range(0, width, 16):
-            values = bilinear(patch, stride, columns, rows, x, y)
-            store(canvas, v * CANVAS_STRIDE + u, convert(values, np.uint16))
-            x += step_x
-            y += step_y
+    a, b, region = locate(source, level, a, b, width, height)
+    image, at, stride = _patch_for(source, level, region, copy, strip, patches)
+    left, top, columns, rows = region
+    # The patch's x and y at the canvas's origin, and their changes along its rows and columns.
+    x, y = (b.real - left, a.real, -a.imag), (b.imag - top, a.imag, a.real)
+    work, zero, shift = (strip, starts, queue), np.int64(0), np.int64(4)
+    if abs(a.imag) > abs(a.real):  # turn the patch, so that no row is sheared by more than 45°
+        turned = patches, np.int64(PATCH_SIZE + SLACK), patch_stride(rows)
+        resample_rows((image, at, stride), rows, (0.0, 1.0, 0.0), columns, turned, zero, work)
+        (image, at, stride), rows, x, y, shift = turned, columns, y, x, shift - 1
+    shear = x[2] / y[2] if abs(y[2]) > 1e-12 else 0.0
+    halfway = patches, np.int64(2 * PATCH_SIZE + SLACK), patch_stride(rows)
+    line = x[0] - shear * y[0], x[1] - shear * y[1], shear
+    resample_rows((image, at, stride), rows, line, width, halfway, zero, work)
+    done = canvas, zero, np.int64(CANVAS_STRIDE)
+    resample_rows(halfway, width, (y[0], y[2], y[1]), height, done, shift, work)
 
 
 @kernel
@@ -189,15 +168,16 @@ def carve(memory: np.ndarray, n_bytes: int) -> tuple[np.ndarray, np.ndarray]:
 
 @kernel
 def scratch_in(memory: np.ndarray) -> Any:
-    """Lay out lines, patch, canvas, prefetch queue, cells and a row for `keep_copy`."""
-    lines, memory = carve(memory, np.int64(LINES_SIZE))
-    patch, memory = carve(memory, 2 * PATCH_SIZE)
-    canvas, memory = carve(memory, 2 * CANVAS_SIZE)
-    cells, memory = carve(memory, 2 * CELLS_SIZE)
-    numbers = carve(memory, 8 * (8 + QUEUE_SIZE))[0].view(np.int64)
-    copy, queue = numbers[:8], numbers[8:]
-    queue[0] = copy[HEIGHT] = copy[STEP] = 0
-    return lines, patch.view(np.uint16), canvas.view(np.uint16), queue, cells.view(np.uint16), copy
+    """Lay out a strip, patches, canvas, prefetch queue, cells, a copy's row and row starts."""
+    pixels, memory = carve(
+        memory, 2 * np.int64(_STRIP_SIZE + 3 * PATCH_SIZE + CANVAS_SIZE + CELLS_SIZE)
+    )
+    strip, rest = pixels.view(np.uint16)[:_STRIP_SIZE], pixels.view(np.uint16)[_STRIP_SIZE:]
+    patches, rest = rest[: 3 * PATCH_SIZE], rest[3 * PATCH_SIZE :]
+    numbers = carve(memory, 8 * np.int64(ROWS + COPY_COLUMNS + QUEUE_SIZE))[0].view(np.int64)
+    copy, queue = numbers[ROWS : ROWS + COPY_COLUMNS], numbers[ROWS + COPY_COLUMNS :]
+    queue[0] = copy[_ROWS] = copy[_LEVEL] = 0
+    return strip, patches, rest[:CANVAS_SIZE], queue, rest[CANVAS_SIZE:], copy, numbers[:ROWS]
 
 
 @kernel
