@@ -42,7 +42,7 @@ from fastlm.kernels.warp import (
 ) = range(9)
 SHAPE_GAIN = 4.0  # from offsets against the mean shape to activations
 STRIDE = 4.0  # canvas pixels moved for a result of 1
-_MARGIN = REACH + 2  # leaves room for the next stage, which may share the canvas
+_MARGIN = REACH + 2  # one cell of room, for a next stage that shares the canvas
 _FAR = 1e8
 
 
@@ -119,13 +119,14 @@ def _look(
     shape: np.ndarray,
     mean: np.ndarray,
     radius: int,
+    margin: float,
     scratch: Any,
     view: np.ndarray,
 ) -> None:
     """Fill the scratch's cells around a shape, and `view` with the canvas's a, b and size."""
     pose, centre = pose_of(shape, mean)
     a = pose * (1 / radius)
-    b, width, height = frame_shape(shape, a, centre, _MARGIN)
+    b, width, height = frame_shape(shape, a, centre, margin)
     new_view(source, a, b, width, height, scratch)
     view[0], view[1], view[2] = a, b, complex(width, height)
 
@@ -184,7 +185,7 @@ def observe_shapes(
     """Write what one stage sees of each shape, and the move that a result of 1 stands for."""
     scratch, view = new_scratch(), np.empty(3, np.complex128)
     for face in range(start, stop):
-        _look(sources[face], shapes[face], mean, stage[RADIUS], scratch, view)
+        _look(sources[face], shapes[face], mean, stage[RADIUS], _MARGIN, scratch, view)
         _read(shapes[face], mean, stage, landmarks, view, scratch, inputs[face])
         strides[face] = view[0] * STRIDE
 
@@ -246,12 +247,14 @@ def cascade_loop(regress: Any) -> Parallel:
                     want(queue, sources[face], region)
             for index in range(stages.shape[0]):
                 stage = stages[index]
+                shared = index + 1 < len(stages) and stages[index + 1, RADIUS] == stage[RADIUS]
+                margin = _MARGIN if shared else REACH
                 for slot in range(count):
                     own_cells = cells[slot * CELLS_SIZE :]
                     scratch = strip, patches, canvas, queue, own_cells, copies[slot], starts
                     source, shape = sources[first + slot], shapes[first + slot]
                     if index == 0 or stage[RADIUS] != stages[index - 1, RADIUS]:
-                        _look(source, shape, mean, stage[RADIUS], scratch, views[slot])
+                        _look(source, shape, mean, stage[RADIUS], margin, scratch, views[slot])
                     _read(shape, mean, stage, landmarks, views[slot], scratch, rows[slot])
                 regress(stage, layers, weights, floats, rows[:count], work)
                 for slot in range(count):

@@ -147,6 +147,7 @@ def warp(source: np.ndarray, a: complex, b: complex, width: int, height: int, sc
     # The patch's x and y at the canvas's origin, and their changes along its rows and columns.
     x, y = (b.real - left, a.real, -a.imag), (b.imag - top, a.imag, a.real)
     work, zero, shift = (strip, starts, queue), np.int64(0), np.int64(4)
+    turned: Any
     if abs(a.imag) > abs(a.real):  # turn the patch, so that no row is sheared by more than 45°
         turned = patches, np.int64(PATCH_SIZE + SLACK), patch_stride(rows)
         resample_rows((image, at, stride), rows, (0.0, 1.0, 0.0), columns, turned, zero, work)
