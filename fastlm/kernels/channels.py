@@ -48,7 +48,6 @@ _even_cells, _odd_cells = (
     shuffler([cell * 8 + channel for cell in range(first, 8, 2) for channel in range(8)])
     for first in (0, 1)
 )
-_join_32_32, _join_64_64 = shuffler(range(64)), shuffler(range(128))
 
 
 @inner
@@ -175,6 +174,7 @@ def describe(
     row2 = _cell_row(cells, at + 4 * CELL_STRIDE, right, down)
     row3 = _cell_row(cells, at + 6 * CELL_STRIDE, right, down)
     mass = total(_sums(row0) + _sums(row1) + _sums(row2) + _sums(row3))
+    # The gain counts in 65536ths, of roots in 256ths.
     gain = int(math.sqrt(np.float32(_ENERGY << 16) / (np.float32(mass) + np.float32(FLAT))))
     store(out, out_at, view(_times(_roots(row0), gain), np.int16))
     store(out, out_at + 32, view(_times(_roots(row1), gain), np.int16))
@@ -188,9 +188,7 @@ def take_roots(cells: np.ndarray, width: int, height: int, row_step: int) -> Non
     for row in range(0, (height - 6) // 2, row_step):
         for at in range(row * CELL_STRIDE, row * CELL_STRIDE + (width - 6) * 4, 32):
             # Each of the two interpolations in `describe` rounds a whole cell down by 1.
-            values = convert(excess(load(cells, at, 32), 2), np.float32)
-            roots = convert(sqrt(values) * _ROOT_UNIT + 0.5, np.int32)
-            store(cells, at, convert(roots, np.uint16))
+            store(cells, at, (_roots(excess(load(cells, at, 32), 2)) + 4) >> 3)
 
 
 @inner

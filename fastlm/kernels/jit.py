@@ -95,7 +95,7 @@ def kernel(function: Function, around: Any = None) -> Any:
 
 @operation
 def _call_at(_: Any, address: Any, args: Any) -> Any:
-    """Call the kernel that was compiled for these arguments, and returns nothing."""
+    """Call a kernel without a result, which was compiled for these arguments."""
 
     def emit(context: Any, builder: Any, sig: Any, values: Any) -> None:
         convention, kinds = context.call_conv, tuple(args)

@@ -64,7 +64,7 @@ def run_layers(
             for _ in range(layers[layer, N_OUT] // BLOCK):
                 sum0 = sum1 = sum2 = sum3 = splat(np.int32(0), 16)
                 if gap:
-                    odd0 = odd1 = odd2 = odd3 = sum0
+                    odd0 = odd1 = odd2 = odd3 = sum0  # eight sums hide the multiplier's latency
                     for index in range(in_at, in_at + n_in, 4):
                         prefetch(weights, at + 2048)
                         sum0 += two_inputs(values, index, weights, at)

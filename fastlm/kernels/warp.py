@@ -37,7 +37,8 @@ CANVAS_STRIDE = MAX_SIDE + 32
 CANVAS_SIZE = CANVAS_STRIDE * (MAX_SIDE + 2)
 CELL_STRIDE = CANVAS_STRIDE * 4
 CELLS_SIZE = CELL_STRIDE * (MAX_SIDE // 2 + 1)
-SCRATCH_BYTES = 2 * (_STRIP_SIZE + 3 * PATCH_SIZE + CANVAS_SIZE + CELLS_SIZE) + 1024
+_PIXEL_BYTES = 2 * (_STRIP_SIZE + 3 * PATCH_SIZE + CANVAS_SIZE + CELLS_SIZE)
+SCRATCH_BYTES = _PIXEL_BYTES + 1024
 
 # Columns of the row that describes a copy. With no rows, there is no copy.
 _ADDRESS, _LEVEL, _LEFT, _TOP, _COLUMNS, _ROWS = range(6)
@@ -146,10 +147,10 @@ def warp(source: np.ndarray, a: complex, b: complex, width: int, height: int, sc
     left, top, columns, rows = region
     # The patch's x and y at the canvas's origin, and their changes along its rows and columns.
     x, y = (b.real - left, a.real, -a.imag), (b.imag - top, a.imag, a.real)
-    work, zero, shift = (strip, starts, queue), np.int64(0), np.int64(4)
-    turned: Any
+    work, zero = (strip, starts, queue), np.int64(0)
+    shift = 4  # from 256ths of a level to quarters, after two passes that each halve
     if abs(a.imag) > abs(a.real):  # turn the patch, so that no row is sheared by more than 45°
-        turned = patches, np.int64(PATCH_SIZE + SLACK), patch_stride(rows)
+        turned: Any = patches, np.int64(PATCH_SIZE + SLACK), patch_stride(rows)
         resample_rows((image, at, stride), rows, (0.0, 1.0, 0.0), columns, turned, zero, work)
         (image, at, stride), rows, x, y, shift = turned, columns, y, x, shift - 1
     shear = x[2] / y[2] if abs(y[2]) > 1e-12 else 0.0
@@ -157,7 +158,7 @@ def warp(source: np.ndarray, a: complex, b: complex, width: int, height: int, sc
     line = x[0] - shear * y[0], x[1] - shear * y[1], shear
     resample_rows((image, at, stride), rows, line, width, halfway, zero, work)
     done = canvas, zero, np.int64(CANVAS_STRIDE)
-    resample_rows(halfway, width, (y[0], y[2], y[1]), height, done, shift, work)
+    resample_rows(halfway, width, (y[0], y[2], y[1]), height, done, np.int64(shift), work)
 
 
 @kernel
@@ -170,11 +171,10 @@ def carve(memory: np.ndarray, n_bytes: int) -> tuple[np.ndarray, np.ndarray]:
 @kernel
 def scratch_in(memory: np.ndarray) -> Any:
     """Lay out a strip, patches, canvas, prefetch queue, cells, a copy's row and row starts."""
-    pixels, memory = carve(
-        memory, 2 * np.int64(_STRIP_SIZE + 3 * PATCH_SIZE + CANVAS_SIZE + CELLS_SIZE)
-    )
-    strip, rest = pixels.view(np.uint16)[:_STRIP_SIZE], pixels.view(np.uint16)[_STRIP_SIZE:]
-    patches, rest = rest[: 3 * PATCH_SIZE], rest[3 * PATCH_SIZE :]
+    pixel_bytes, memory = carve(memory, np.int64(_PIXEL_BYTES))
+    pixels = pixel_bytes.view(np.uint16)
+    strip, rest = pixels[:_STRIP_SIZE], pixels[_STRIP_SIZE:]
+    patches, rest = rest[: 3 * PATCH_SIZE], rest[3 * PATCH_SIZE :]  # given, turned, halfway
     numbers = carve(memory, 8 * np.int64(ROWS + COPY_COLUMNS + QUEUE_SIZE))[0].view(np.int64)
     copy, queue = numbers[ROWS : ROWS + COPY_COLUMNS], numbers[ROWS + COPY_COLUMNS :]
     queue[0] = copy[_ROWS] = copy[_LEVEL] = 0
