@@ -47,6 +47,10 @@ class Kernels:
         a, b = np.full(100, 2 + 0.2j), np.full(100, 100 + 10j)
         warp_crops(100, self.sources.table, a, b, self.crops)
 
+    def time_turned_warp(self):
+        a, b = np.full(100, 0.8 + 1.2j), np.full(100, 250 + 10j)
+        warp_crops(100, self.sources.table, a, b, self.crops)
+
     def time_channels(self):
         observe(self.sources, self.shapes, self.mean, 36, np.arange(1))
 

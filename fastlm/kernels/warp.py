@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fastlm.kernels.jit import inner, kernel, parallel
+from fastlm.kernels.jit import inlined, inner, kernel, parallel
 from fastlm.kernels.prefetching import QUEUE_SIZE
 from fastlm.kernels.resample import ROWS, resample_rows
 from fastlm.kernels.shrink import (
@@ -75,7 +75,7 @@ def locate(
     return a, b, (left, top, columns, rows)
 
 
-@inner
+@inlined
 def keep_copy(
     source: np.ndarray,
     level: int,
@@ -100,7 +100,7 @@ def _within(first: int, count: int, more: int, origin: int, size: int) -> bool:
     return first >= 0 and first + (count << more) <= size and origin & ((1 << more) - 1) == 0
 
 
-@inner
+@inlined
 def _patch_for(
     source: np.ndarray,
     level: int,
