@@ -1,10 +1,12 @@
 """Hand images to kernels without copying them: one table row of address and strides a face."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastlm.kernels.jit import address_of
 from fastlm.kernels.regions import grey_region
 from fastlm.kernels.shrink import ADDRESS, MAX_WIDTH, MIN_WIDTH
 
@@ -27,7 +29,7 @@ def direct_row(image: np.ndarray) -> tuple[int, ...] | None:
     shape, strides = image.shape, image.strides
     if image.dtype != np.uint8 or not MIN_WIDTH <= shape[1] <= MAX_WIDTH or strides[0] <= 0:
         return None
-    address = image.ctypes.data
+    address = address_of(image)
     if len(shape) == 2 or shape[2] == 1:
         readable = strides[1] == 1
     else:
@@ -79,7 +81,7 @@ def sources_for(images: Sequence[np.ndarray], image_index: Any, shapes: np.ndarr
     shape are converted.
     """
     described = [direct_row(image) for image in images]
-    rows = [described[index] for index in image_index]
+    rows: list[Any] = [described[index] for index in np.asarray(image_index).tolist()]
     owners = list(images)
     if None in described:
         for face, index in enumerate(image_index):
@@ -90,7 +92,8 @@ def sources_for(images: Sequence[np.ndarray], image_index: Any, shapes: np.ndarr
                 region = x - reach, y - reach, x + reach, y + reach
                 rows[face], pixels = converted_row(images[index], region, int(radius / _DETAIL))
                 owners.append(pixels)
-    return Sources(np.array(rows, np.int64).reshape(-1, 8), owners)
+    table = np.fromiter(chain.from_iterable(rows), np.int64, 8 * len(rows))
+    return Sources(table.reshape(-1, 8), owners)
 
 
 def sources_of_stack(stack: np.ndarray) -> Sources:

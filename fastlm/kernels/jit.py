@@ -13,6 +13,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numba
@@ -91,6 +92,12 @@ def inlined(function: Function) -> Any:
 def kernel(function: Function, around: Any = None) -> Any:
     """Compile a serial kernel. If it is a closure, `around` is the kernel that it closes over."""
     return _compile(function, around and around.py_func, _nrt=True)
+
+
+@partial(_compile, origin=None, nogil=False, _nrt=True)  # too short to give up the GIL for
+def address_of(array: Any) -> int:
+    """Return `array.ctypes.data`, in a quarter of NumPy's time."""
+    return array.ctypes.data
 
 
 @operation

@@ -15,6 +15,7 @@ from fastlm.kernels.simd import (
     shuffler,
     splat,
     store,
+    wide_lanes,
 )
 
 # Columns of a layer table. A layer maps each of its groups of inputs to a group of outputs.
@@ -55,6 +56,7 @@ def run_layers(
     Weights are laid out as (group, block of outputs, pair of inputs, output, input), and floats as
     (group, block of outputs, scale or bias, output).
     """
+    roomy = wide_lanes(floats) > BLOCK  # for eight sums, which hide the multiplier's latency
     for layer in range(first, stop):
         n_in, floor = layers[layer, N_IN], layers[layer, FLOOR]
         out_at, floats_at = layers[layer, OUT_AT], layers[layer, FLOATS_AT]
@@ -64,18 +66,20 @@ def run_layers(
             for _ in range(layers[layer, N_OUT] // BLOCK):
                 sum0 = sum1 = sum2 = sum3 = splat(np.int32(0), 16)
                 if gap:
-                    odd0 = odd1 = odd2 = odd3 = sum0  # eight sums hide the multiplier's latency
-                    for index in range(in_at, in_at + n_in, 4):
+                    odd0 = odd1 = odd2 = odd3 = sum0
+                    for index in range(in_at, in_at + n_in, 4 if roomy else 2):
                         prefetch(weights, at + 2048)
                         sum0 += two_inputs(values, index, weights, at)
                         sum1 += two_inputs(values, index + gap, weights, at)
                         sum2 += two_inputs(values, index + 2 * gap, weights, at)
                         sum3 += two_inputs(values, index + 3 * gap, weights, at)
-                        odd0 += two_inputs(values, index + 2, weights, at + 32)
-                        odd1 += two_inputs(values, index + 2 + gap, weights, at + 32)
-                        odd2 += two_inputs(values, index + 2 + 2 * gap, weights, at + 32)
-                        odd3 += two_inputs(values, index + 2 + 3 * gap, weights, at + 32)
-                        at += 64
+                        at += 32
+                        if roomy:
+                            odd0 += two_inputs(values, index + 2, weights, at)
+                            odd1 += two_inputs(values, index + 2 + gap, weights, at)
+                            odd2 += two_inputs(values, index + 2 + 2 * gap, weights, at)
+                            odd3 += two_inputs(values, index + 2 + 3 * gap, weights, at)
+                            at += 32
                     sum0, sum1, sum2, sum3 = sum0 + odd0, sum1 + odd1, sum2 + odd2, sum3 + odd3
                     store(values, out_at + gap, _activate(sum1, floats, floats_at, floor))
                     store(values, out_at + 2 * gap, _activate(sum2, floats, floats_at, floor))
