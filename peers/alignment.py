@@ -74,11 +74,17 @@ def across_sizes(data, boxes):
     rows.append(("192 px face, float32 array", f"{time:.0f}", f"{time / small:.1f}x"))
     print_table(["One `align` call", "µs", "Against the first"], rows)
 
-    rows = []
-    for size, turns in (1000, 9), (100_000, 1):
-        chosen = np.random.default_rng(0).permutation(np.arange(size) % len(data))
-        call = batch_call(model, [data.images[i] for i in chosen], [boxes[i] for i in chosen])
-        rows.append((f"{size:,}", f"{per_face({'': call}, size, turns)['']:.0f}"))
+    total = 100_000
+    chosen = np.random.default_rng(0).permutation(np.arange(total) % len(data))
+    images, boxes = [data.images[row] for row in chosen], [boxes[row] for row in chosen]
+
+    def in_batches(size):
+        parts = (slice(first, first + size) for first in range(0, total, size))
+        calls = [batch_call(model, images[part], boxes[part]) for part in parts]
+        return lambda: [call() for call in calls]
+
+    times = per_face({size: in_batches(size) for size in (1000, total)}, total, 3)
+    rows = [(f"{size:,}", f"{time:.1f}") for size, time in times.items()]
     print_table(["Faces in a batch", "µs a face"], rows)
 
 
