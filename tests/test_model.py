@@ -236,3 +236,18 @@ def test_accuracy_on_300w(data_dir, name, folder, normaliser, limit):
     boxes = data_dir / "300w/test_boxes_official.csv"
     data = fastlm.read_dataset(data_dir / "300w/test" / folder, boxes=boxes)
     assert fastlm.evaluate(fastlm.load(name), data, normaliser=normaliser).mean <= limit
+
+
+@pytest.mark.parametrize("counts", [[1, 0, 0, 0, 0], [0, 0, 2, 1, 3], [2, 1, 0, 0, 1], [0] * 5])
+def test_chunks_of_a_batch_join_in_order(astronaut, monkeypatch, counts):
+    model = fastlm.load()
+    images = [np.roll(astronaut, 3 * index, 1) for index in range(5)]
+    boxes = [np.tile([178.0, 85, 272, 178], (n, 1)) + np.arange(n)[:, None] for n in counts]
+    whole = model.align_batch(images, boxes)
+    monkeypatch.setattr("fastlm.model._CHUNK_IMAGES", 2)
+    chunked = model.align_batch(iter(images), boxes)
+    assert chunked.image_index.tolist() == np.arange(5).repeat(counts).tolist()
+    for name in "points", "boxes", "scores", "confidence":
+        np.testing.assert_array_equal(getattr(chunked, name), getattr(whole, name))
+    with pytest.raises(ValueError, match="4 sets of boxes, not 5"):
+        model.align_batch(images[:4], boxes)
