@@ -252,12 +252,20 @@ def test_no_display_is_a_message_and_no_abort(clip):
 
 @pytest.fixture(scope="module")
 def display():
-    if not (shutil.which("Xvfb") and shutil.which("xdotool")):
-        pytest.skip("needs Xvfb and xdotool")
+    if not all(map(shutil.which, ["Xvfb", "openbox", "xdotool"])):
+        pytest.skip("needs Xvfb, openbox and xdotool")
     command = ["Xvfb", "-displayfd", "1", "-noreset", "-nolisten", "tcp"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-        yield f":{server.stdout.readline().strip()}"
-        server.terminate()
+        name = f":{server.stdout.readline().strip()}"
+        # Without a window manager, OpenCV on a busy machine may never paint its window.
+        command = ["env", f"DISPLAY={name}", "openbox", "--startup", "echo ready"]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as manager:
+            try:
+                assert "ready\n" in iter(manager.stdout)
+                yield name
+            finally:
+                manager.kill()
+                server.terminate()
 
 
 def press(process, display, keys):
@@ -277,6 +285,9 @@ def press(process, display, keys):
         for key in keys:
             time.sleep(0.7)
             xdotool("key", key)
+        while process.poll() is None:  # OpenCV can miss a key
+            time.sleep(0.7)
+            xdotool("key", keys[-1])
         output = process.communicate(timeout=120)[0]
     finally:
         process.kill()

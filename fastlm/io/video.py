@@ -2,12 +2,12 @@
 
 import logging
 import os
-import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, Popen
 from time import monotonic
 from typing import Any, NamedTuple
 
@@ -185,6 +185,25 @@ def _count_packets(path: str) -> int:
     return count
 
 
+@contextmanager
+def _display() -> Iterator[None]:
+    """Let another process try the display first, because Qt aborts when it finds none.
+
+    That process stays meanwhile: an X server resets when its last client leaves.
+    """
+    if sys.platform != "linux":
+        yield
+        return
+    trial = "import cv2, sys; cv2.namedWindow('fastlm trial'); print(flush=True); sys.stdin.read()"
+    with Popen([sys.executable, "-c", trial], stdin=PIPE, stdout=PIPE, stderr=DEVNULL) as process:
+        if not (process.stdout and process.stdout.readline()):
+            raise OSError(
+                "there is no display for a window; write to a file, or set DISPLAY to a running"
+                " X server"
+            )
+        yield
+
+
 class Window:
     """A window that shows images. Use it in a `with` block.
 
@@ -201,16 +220,10 @@ class Window:
                 "this OpenCV has no windows; write to a file, or replace opencv-python-headless"
                 " with opencv-python"
             )
-        # Qt aborts the whole process when it finds no display, so another process tries first.
-        trial = [sys.executable, "-c", "import cv2; cv2.namedWindow('trial')"]
-        if sys.platform == "linux" and subprocess.run(trial, capture_output=True).returncode:
-            raise OSError(
-                "there is no display for a window; write to a file, or set DISPLAY to a running"
-                " X server"
-            )
         self._title, self.closed = title, False
         self._origin: float | None = None
-        cv2.namedWindow(title, cv2.WINDOW_NORMAL | cv2.WINDOW_GUI_NORMAL)
+        with _display():
+            cv2.namedWindow(title, cv2.WINDOW_NORMAL | cv2.WINDOW_GUI_NORMAL)
 
     def __enter__(self) -> "Window":
         return self
