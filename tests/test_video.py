@@ -285,7 +285,9 @@ def press(process, display, keys):
         for key in keys:
             time.sleep(0.7)
             xdotool("key", key)
+        deadline = time.monotonic() + 120
         while process.poll() is None:  # OpenCV can miss a key
+            assert time.monotonic() < deadline
             time.sleep(0.7)
             xdotool("key", keys[-1])
         output = process.communicate(timeout=120)[0]
