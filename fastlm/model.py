@@ -122,33 +122,30 @@ class Model:
             raise ValueError("align_batch takes a list of images; use align for one")
         if boxes is not None:
             corners, owners, n_listed = as_box_batch(list(boxes), box_format)
-            return Faces.collect(self._in_chunks(images, corners, owners, n_listed), len(corners))
-        parts, first = [], 0
-        for originals, arrays in _chunks(images):
-            if detector is not None:
-                orders = [channels if isinstance(each, np.ndarray) else "rgb" for each in originals]
-                found = [detector(as_rgb8(*pair)) for pair in zip(arrays, orders, strict=True)]
-                detected, index, _ = as_box_batch(found, box_format)
-                faces = self._from_boxes(arrays, index, detected)
-            else:
-                faces = self._unaided(arrays, min_size)
-            faces.image_index += first
-            parts.append(faces)
-            first += len(arrays)
-        return parts[0] if len(parts) == 1 else Faces.concatenate(parts)
 
-    def _in_chunks(
-        self, images: Iterable[Any], boxes: np.ndarray, owners: np.ndarray, n_listed: int
-    ) -> Iterator[Faces]:
-        first = 0
-        for _, arrays in _chunks(images):
-            rows = slice(*np.searchsorted(owners, [first, first + len(arrays)]))
-            faces = self._from_boxes(arrays, owners[rows] - first, boxes[rows])
-            faces.image_index += first
-            first += len(arrays)
-            yield faces
-        if n_listed != first:
-            raise ValueError(f"{first} images need {first} sets of boxes, not {n_listed}")
+        def in_chunks() -> Iterator[Faces]:
+            first = 0
+            for originals, arrays in _chunks(images):
+                if boxes is not None:
+                    rows = slice(*np.searchsorted(owners, [first, first + len(arrays)]))
+                    faces = self._from_boxes(arrays, owners[rows] - first, corners[rows])
+                elif detector is not None:
+                    orders = [channels if isinstance(im, np.ndarray) else "rgb" for im in originals]
+                    found = [detector(as_rgb8(*pair)) for pair in zip(arrays, orders, strict=True)]
+                    detected, index, _ = as_box_batch(found, box_format)
+                    faces = self._from_boxes(arrays, index, detected)
+                else:
+                    faces = self._unaided(arrays, min_size)
+                faces.image_index += first
+                first += len(arrays)
+                yield faces
+            if boxes is not None and n_listed != first:
+                raise ValueError(f"{first} images need {first} sets of boxes, not {n_listed}")
+
+        if boxes is not None:
+            return Faces.collect(in_chunks(), len(corners))
+        parts = list(in_chunks())
+        return parts[0] if len(parts) == 1 else Faces.concatenate(parts)
 
     def refine(self, image: Any, points: Any) -> Faces:
         """Align from rough (n, landmarks, 2) points in place of boxes, at any roll.

@@ -29,14 +29,16 @@ def direct_row(image: np.ndarray) -> tuple[int, ...] | None:
     shape, strides = image.shape, image.strides
     if image.dtype != np.uint8 or not MIN_WIDTH <= shape[1] <= MAX_WIDTH or strides[0] <= 0:
         return None
-    address = address_of(image)
     if len(shape) == 2 or shape[2] == 1:
         readable = strides[1] == 1
     else:
-        if strides[2] == -1 and shape[2] == 3:  # image[..., ::-1] has the same grey as image
-            address -= 2
         readable = strides[1] == shape[2] >= 3 and (strides[2] == 1 or strides[1:] == (3, -1))
-    return (address, shape[0], shape[1], strides[0], strides[1], 0, 0, 1) if readable else None
+    if not readable:
+        return None
+    address = address_of(image)
+    if strides[1:] == (3, -1):  # image[..., ::-1] has the same grey as image
+        address -= 2
+    return address, shape[0], shape[1], strides[0], strides[1], 0, 0, 1
 
 
 def converted_row(

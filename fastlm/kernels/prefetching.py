@@ -7,7 +7,7 @@ then each region's address, row stride, row length and number of rows.
 import numpy as np
 
 from fastlm.kernels.jit import inner
-from fastlm.kernels.shrink import ADDRESS, HEIGHT, PIXEL_BYTES, ROW_BYTES, WIDTH, Region
+from fastlm.kernels.shrink import ADDRESS, HEIGHT, PIXEL_BYTES, ROW_BYTES, WIDTH, Region, overlap
 from fastlm.kernels.simd import array_at, prefetch
 
 QUEUE_SIZE = 2 + 4 * 4
@@ -16,9 +16,8 @@ QUEUE_SIZE = 2 + 4 * 4
 @inner
 def want(queue: np.ndarray, source: np.ndarray, region: Region) -> None:
     """Add a region of a source to a queue that has room."""
-    left, top = max(region[0], 0), max(region[1], 0)
-    width = min(region[0] + region[2], source[WIDTH]) - left
-    height = min(region[1] + region[3], source[HEIGHT]) - top
+    left, _, width = overlap(region[0], region[2], source[WIDTH])
+    top, _, height = overlap(region[1], region[3], source[HEIGHT])
     at = 2 + 4 * queue[0]
     queue[at] = source[ADDRESS] + top * source[ROW_BYTES] + left * source[PIXEL_BYTES]
     queue[at + 1], queue[at + 2] = source[ROW_BYTES], width * source[PIXEL_BYTES]

@@ -111,7 +111,7 @@ def halve(image: np.ndarray, first: int, stride: int, size: Size, patch: np.ndar
 
 
 @inner
-def _overlap(first: int, count: int, size: int) -> tuple[int, int, int]:
+def overlap(first: int, count: int, size: int) -> tuple[int, int, int]:
     """Return a span's first pixel on the source, its place in the span, and how many follow.
 
     A span that misses the source gets the nearest pixel.
@@ -124,16 +124,17 @@ def _overlap(first: int, count: int, size: int) -> tuple[int, int, int]:
 def _repeat_edges(patch: np.ndarray, size: Size, inside: Region) -> None:
     (width, height), (left, top, columns, rows) = size, inside
     stride = patch_stride(width)
-    for y in range(top, top + rows if columns < width else top):
+    for y in range(top, top + rows):
         first = SLACK + y * stride + left
         for x in range(0, left, 32):
             store(patch, first - x - 32, splat(patch[np.uint64(first)], 32))
         for x in range(columns, width - left, 32):
             store(patch, first + x, splat(patch[np.uint64(first + columns - 1)], 32))
-    for y in range(height if rows < height else 0):
+    for y in range(height):
         nearest = min(max(y, top), top + rows - 1)
-        for x in range(SLACK, SLACK + width if nearest != y else SLACK, 32):
-            store(patch, y * stride + x, load(patch, nearest * stride + x, 32))
+        if nearest != y:
+            for x in range(SLACK, SLACK + width, 32):
+                store(patch, y * stride + x, load(patch, nearest * stride + x, 32))
 
 
 @inner
@@ -147,8 +148,8 @@ def shrink(
     row_bytes, pixel_bytes = source[ROW_BYTES], source[PIXEL_BYTES]
     n_bytes = (source[HEIGHT] - 1) * row_bytes + source[WIDTH] * pixel_bytes
     pixels = array_at(source[ADDRESS], n_bytes, np.uint8)
-    left, to_x, width = _overlap(region[0], region[2], source[WIDTH] >> level)
-    top, to_y, height = _overlap(region[1], region[3], source[HEIGHT] >> level)
+    left, to_x, width = overlap(region[0], region[2], source[WIDTH] >> level)
+    top, to_y, height = overlap(region[1], region[3], source[HEIGHT] >> level)
     factor, stride = 1 << level, patch_stride(region[2])
     # Large faces average every column but few rows, an odd distance apart so that stripes cancel.
     n_rows = factor if level < 3 else 2
@@ -172,5 +173,6 @@ def shrink(
         for remaining in range(level - 2, -1, -1):
             out, out_at = (line, 32) if remaining else (patch, to)
             _halve_row(line, np.int64(32), np.int64(0), width << remaining, out, out_at)
-    _repeat_edges(patch, region[2:], (to_x, to_y, width, height))
+    if width < region[2] or height < region[3]:
+        _repeat_edges(patch, region[2:], (to_x, to_y, width, height))
     return stride
