@@ -1,13 +1,15 @@
 """Tables of boxes, and pairing them with labelled objects."""
 
+import functools
 import os
+from collections.abc import Iterator
 from pathlib import Path
-from unicodedata import normalize
 
 import numpy as np
 
 from fastlm.dataset import Dataset
 from fastlm.geometry import bounding_boxes, box_overlaps
+from fastlm.io.annotations.finder import Finder, folded
 from fastlm.io.annotations.records import checked_box, image_path
 from fastlm.io.annotations.table import BOX_COLUMNS, Table
 
@@ -30,41 +32,84 @@ def read_boxes(path: str | os.PathLike[str]) -> dict[str, np.ndarray]:
     dict of image name to (k, 4) float32
         Names have forward slashes and no leading "./". A row with no numbers adds no box.
     """
-    table = Table(Path(path))
+    boxes: dict[str, list[np.ndarray]] = {}
+    for _, name, box in _rows(Path(path)):
+        boxes.setdefault(image_path(name, Path()).as_posix(), []).append(box)
+    return {name: _stacked(rows) for name, rows in boxes.items()}
+
+
+def _rows(path: Path) -> Iterator[tuple[str, str, np.ndarray]]:
+    """Yield the origin, the image name and the box of each row."""
+    table = Table(path)
     names = next((row for row in _CORNERS + _SIZES if set(row) <= set(table.columns)), None)
     if names is None or (names in _CORNERS[1:3] and {"x0", "x2"} <= set(table.columns)):
         raise ValueError(f"{table.origin}: a box file needs just the columns image,x0,y0,x1,y1")
-    boxes: dict[str, list[np.ndarray]] = {}
     for origin, name, numbers in table.rows([table.columns[name] for name in names]):
         if names in _SIZES:
             numbers[2:] += numbers[:2]
-        found = boxes.setdefault(image_path(name, Path()).as_posix(), [])
-        if not np.isnan(box := checked_box(numbers, origin))[0]:
-            found.append(box)
-    return {name: np.array(rows, np.float32).reshape(-1, 4) for name, rows in boxes.items()}
+        yield origin, name, checked_box(numbers, origin)
 
 
-def _key(image: str | Path) -> str:
-    return normalize("NFC", os.path.abspath(image))
+def _stacked(boxes: list[np.ndarray]) -> np.ndarray:
+    stacked = np.array(boxes, np.float32)
+    return stacked[~np.isnan(stacked[:, 0])]
+
+
+def boxes_by_photo(
+    path: str | os.PathLike[str], photos: list[str], root: str | os.PathLike[str]
+) -> dict[str, np.ndarray]:
+    """Return the (k, 4) boxes of each of the photos, which lie under `root`, that a box file names.
+
+    Names may start from `root`, a parent of it, the box file's folder or the current one. A row
+    may name a photo that is not among `photos`, but not one that does not exist.
+    """
+    rows = list(_rows(Path(path)))
+    real = functools.cache(os.path.realpath)
+
+    def key(*parts: str | Path) -> str:
+        folder, name = os.path.split(os.path.join(*parts))
+        return os.path.join(real(folder), name)
+
+    keys = {photo: key(photo) for photo in photos}
+    known, namesakes = set(keys.values()), {folded(each): each for each in keys.values()}
+    names = {name for _, name, _ in rows}
+    names |= {name.replace("\\", "/") for name in names}
+    root = Path(os.path.abspath(root))
+    starts = dict.fromkeys([root, *root.parents, Path(os.path.abspath(path)).parent, Path.cwd()])
+    fits = {each: sum(folded(key(each, name)) in namesakes for name in names) for each in starts}
+    start, finder = max(starts, key=fits.__getitem__), Finder()
+    if not fits[start]:
+        example = f", such as {rows[0][1]!r} at {rows[0][0]}" if rows else ""
+        raise ValueError(
+            f"{path} has no box for any of the photos in {root}; check its names{example}"
+        )
+    found: dict[str, list[np.ndarray]] = {}
+    for origin, name, box in rows:
+        if (photo := key(start, name)) not in known:
+            photo = key(image_path(name, start))
+        if photo not in known:
+            photo = key(finder.require(Path(photo), origin))
+            # Where the file system ignores letter case, both spellings exist.
+            namesake = namesakes.get(folded(photo))
+            if namesake and os.path.exists(namesake) and os.path.samefile(photo, namesake):
+                photo = photo if photo in known else namesake
+        found.setdefault(photo, []).append(box)
+    if known.isdisjoint(found):
+        raise ValueError(f"{path} has no box for any of the photos in {root}; check its names")
+    return {photo: _stacked(found[each]) for photo, each in keys.items() if each in found}
 
 
 def boxes_for(dataset: Dataset, folder: Path, path: Path) -> np.ndarray:
     """Return the (n, 4) boxes that a file has for a data set in `folder`, NaN where it has none."""
-    named = read_boxes(path)
     rows: dict[str, list[int]] = {}
     for row, image in enumerate(dataset.images):
-        rows.setdefault(_key(image), []).append(row)
-    folder = Path(os.path.abspath(folder))
-    # The names may start from a parent of the folder, or from the box file's own.
-    root = max(
-        [folder, *folder.parents, path.parent],
-        key=lambda root: sum(_key(os.path.join(root, name)) in rows for name in named),
-    )
+        rows.setdefault(os.fspath(image), []).append(row)
     # The margin gives an area to labels that lie on a line.
     labelled = bounding_boxes(dataset.points) + np.array([-1, -1, 1, 1])
     boxes = np.full((len(dataset), 4), np.nan, np.float32)
-    for name, candidates in named.items():
-        if (objects := rows.get(_key(root / name))) and len(candidates):
+    for photo, candidates in boxes_by_photo(path, list(rows), folder).items():
+        if len(candidates):
+            objects = rows[photo]
             overlaps = box_overlaps(labelled[objects], candidates)
             while overlaps.max() > 0:
                 row, column = divmod(int(overlaps.argmax()), len(candidates))

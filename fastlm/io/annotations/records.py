@@ -77,7 +77,10 @@ def format_numbers(values: np.ndarray, missing: str) -> list[str]:
 
 def image_path(name: str, folder: Path) -> Path:
     """Locate an image that a file in `folder` names, perhaps with Windows separators."""
-    name = name.strip().replace("\\", "/")
+    name = name.strip()
+    # Outside Windows, a file's own name may hold a backslash.
+    if "\\" in name and not os.path.isfile(folder / name):
+        name = name.replace("\\", "/")
     if not name.isascii():
         # macOS and other systems spell accents differently, and look alike doing so.
         for spelling in (name, normalize("NFC", name), normalize("NFD", name)):
