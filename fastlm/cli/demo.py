@@ -21,9 +21,10 @@ def demo(output: Path | None, model_name: str, overwrite: bool) -> None:
         output, number = Path("fastlm-demo.jpg"), 2
         while output.exists() and not overwrite:
             output, number = Path(f"fastlm-demo-{number}.jpg"), number + 1
-    check_picture(output, overwrite)
     # `skimage.data.astronaut()` would import all of scikit-image's file readers.
-    photo = read_image(str(files("skimage") / "data" / "astronaut.png"))
+    sample = str(files("skimage") / "data" / "astronaut.png")
+    check_picture(output, overwrite, [sample, model_name])
+    photo = read_image(sample)
     faces = fastlm.load(model_name).align(photo)
     write_image(faces.draw(photo), output)
     count, n_points, _ = faces.points.shape

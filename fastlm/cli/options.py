@@ -1,10 +1,11 @@
 """The options and checks that commands share."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import click
 
-from fastlm.io.output import check_output
+from fastlm.io.output import AnyPath, check_output
 
 PATH = click.Path(path_type=Path)
 
@@ -34,8 +35,8 @@ threads_option = click.option(
 overwrite_option = click.option("--overwrite", is_flag=True, help="Replace existing output.")
 
 
-def check_picture(path: Path, overwrite: bool) -> None:
+def check_picture(path: Path, overwrite: bool, inputs: Iterable[AnyPath | None] = ()) -> None:
     """Like `check_output`, for a picture."""
     if path.suffix.lower() not in (".png", ".jpg", ".jpeg"):
         raise ValueError(f"{path}: a picture's name must end in .png or .jpg")
-    check_output(path, overwrite)
+    check_output(path, overwrite, inputs)
