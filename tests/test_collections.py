@@ -73,7 +73,9 @@ def many(count):
 @pytest.mark.parametrize("boxes", ["boxes.csv", None])
 def test_results_match_the_model(boxes):
     results = list(fastlm.align_files("photos", boxes=boxes))
-    assert [(os.path.relpath(r.path, "photos"), r.status) for r in results] == [*STATUSES.items()]
+    assert [(Path(os.path.relpath(r.path, "photos")).as_posix(), r.status) for r in results] == [
+        *STATUSES.items()
+    ]
     assert [len(result.faces) for result in results] == [1, 1, 2, 0, 0, 0]
     expected = fastlm.load().align("photos/a/face.png", boxes and BOX)
     for column in "points", "boxes", "scores", "confidence":
@@ -155,6 +157,7 @@ def test_every_format_holds_the_same_faces():
             np.testing.assert_allclose([face[key] for face in faces], arrays[column], atol=0.006)
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Windows forbids quotes and line breaks in names")
 def test_odd_names_stay_text_and_read_back():
     names = sorted(["=1+1.jpg", " @a.jpg", 'a,"b".jpg', "c;=d.jpg", "e\nf.jpg", "日本%s.jpg"])
     for name in names:
@@ -176,6 +179,7 @@ def test_pictures_mirror_the_folders_and_are_never_inputs():
     assert sorted(os.listdir("crops/a")) == ["face.jpg.face0.png", "face.png.face0.png"]
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Windows limits the whole path's length")
 def test_a_name_too_long_for_its_picture_fails_alone():
     os.link("photos/a/face.jpg", f"photos/a/{'x' * 250}.jpg")
     assert fastlm.align_files("photos/a").save("r.csv", crops="crops") == (3, 2, 0, 1)
@@ -186,7 +190,7 @@ def test_nothing_is_overwritten_unasked(output, kept):
     Path(kept).write_text("mine")
     for options in (), ("--resume",):
         run = boxed("-o", output, *options)
-        assert run.exit_code == 1 and kept in run.stderr and read(kept) == b"mine"
+        assert run.exit_code == 1 and str(Path(kept)) in run.stderr and read(kept) == b"mine"
     boxed("-o", output, "--overwrite")
     assert len(fastlm.read_dataset(output)) == 4
 
@@ -237,10 +241,12 @@ def command(*options):
 def test_resuming_after_a_kill():
     collection = many(600)
     collection.save("whole.csv")
-    # A pipe with no writer holds the run at its last photo.
-    os.rename("many/00599.jpg", "last.jpg")
-    os.mkfifo("many/00599.jpg")
-    script = "import fastlm.io.journal as j, fastlm.cli as c; j._COMMIT_SECONDS = 0.02; c.main()"
+    script = """
+import time, fastlm.batch.job as job, fastlm.cli as cli, fastlm.io.journal as journal
+journal._COMMIT_SECONDS, read = 0.02, job.read_reduced
+job.read_reduced = lambda path, step: time.sleep(600) if "00599" in path else read(path, step)
+cli.main()
+"""
     with subprocess.Popen([sys.executable, "-c", script, *command("-o", "r.csv")[3:]]) as process:
         try:
             while not os.path.exists("r.csv.partial") or os.path.getsize("r.csv.partial") < 2e5:
@@ -251,7 +257,6 @@ def test_resuming_after_a_kill():
         finally:
             process.kill()
     assert not os.path.exists("r.csv")
-    os.replace("last.jpg", "many/00599.jpg")
     collection.save("r.csv", resume=True)
     assert read("r.csv") == read("whole.csv")
 
@@ -300,7 +305,7 @@ def test_dask_gives_the_local_rows_even_if_a_worker_is_lost():
         while not (holders := [worker for worker, keys in client.has_what().items() if keys]):
             time.sleep(0.01)
         holder = holders[0]
-        os.kill(before[holder], signal.SIGKILL)
+        os.kill(before[holder], getattr(signal, "SIGKILL", signal.SIGTERM))
         assert tables + [result.table.tobytes() for result in results] == expected
         assert holder not in client.nthreads()
         assert not any(name.startswith("fastlm") for name in cluster.scheduler.worker_plugins)

@@ -3,7 +3,8 @@ import os
 
 import pytest
 
-from fastlm.io.listing import list_photos, locate_boxes
+from fastlm.io.annotations import boxes_by_photo
+from fastlm.io.listing import list_photos
 
 ALL = ["a/1.jpg", "a/2.PNG", "a/deep/1.jpg", "b [x].jpg", "c.HEIC", "é.jpeg"]
 
@@ -18,7 +19,8 @@ def tree(tmp_path, monkeypatch):
 
 
 def names(*inputs):
-    return [os.path.relpath(photo, "photos") for photo in list_photos(inputs).photos]
+    photos = list_photos(inputs).photos
+    return [os.path.relpath(photo, "photos").replace(os.sep, "/") for photo in photos]
 
 
 def test_folders_are_recursive_sorted_and_free_of_repeats(tree):
@@ -62,6 +64,33 @@ def test_lists_as_people_save_them(tree, text):
     assert names("photos/list.TXT") == ["é.jpeg", "a/1.jpg"]
 
 
+@pytest.mark.parametrize("empty", ['""', "''", '"', '" "'])
+def test_an_empty_cell_in_a_list_is_not_its_folder(tree, empty):
+    (tree / "list.txt").write_text(f"a/1.jpg\n{empty}\n")
+    assert names("photos/list.txt") == ["a/1.jpg"]
+
+
+def test_a_name_may_look_like_a_comment(tree):
+    (tree / "a/deep").rename(tree / "#2")
+    (tree / "list.txt").write_text("#2\n# a/1.jpg\n#chosen\n#gone.jpg\n")
+    assert names("photos/list.txt") == ["#2/1.jpg", "#gone.jpg"]
+
+
+def test_crops_and_overlays_are_inputs_only_on_purpose(tree):
+    crops = ["crops/a/1.jpg.face0.png", "crops/elsewhere.jpg.face0.png"]
+    beside = ["a/1.jpg.landmarks.jpg", "a/deleted.jpg.face10.png"]
+    own = ["own/copied.jpg.face0.png", "own/my.face1.png", "own/rome.landmarks.jpg"]
+    for name in [*crops, *beside, *own, "crops/drawn/a/1.jpg.face0.png.landmarks.jpg"]:
+        (tree / name).parent.mkdir(parents=True, exist_ok=True)
+        (tree / name).touch()
+    (tree.parent / "list.txt").write_text("photos")
+    for given in "photos", "photos/**", "list.txt":
+        assert names(given) == sorted(ALL + own)
+    assert names("photos/crops") == names("photos/crops/**/*.png") == crops
+    assert names("photos", "photos/crops")[-2:] == crops
+    assert names("photos/a/1.jpg.landmarks.jpg") == beside[:1]
+
+
 def test_a_list_that_fits_two_folders(tree, monkeypatch):
     (tree / "a/deep/list.txt").write_text("1.jpg")
     monkeypatch.chdir(tree / "a")
@@ -79,10 +108,10 @@ def test_boxes_start_from_a_folder_that_fits(tree, prefix):
     os.mkdir("tables")
     with open("tables/boxes.csv", "w") as file:
         file.write(f"image,x0,y0,x1,y1\n{prefix}1.jpg,1,2,3,4\n{prefix}deep/1.jpg,5,6,7,8\n")
-    located = locate_boxes("tables/boxes.csv", list_photos(["photos/a"]))
+    located = boxes_by_photo("tables/boxes.csv", *list_photos(["photos/a"])[:2])
     assert {photo: boxes.tolist() for photo, boxes in located.items()} == {
         str(tree / "a/1.jpg"): [[1, 2, 3, 4]],
         str(tree / "a/deep/1.jpg"): [[5, 6, 7, 8]],
     }
     with pytest.raises(ValueError, match="no box for any"):
-        locate_boxes("tables/boxes.csv", list_photos(["photos/c.HEIC"]))
+        boxes_by_photo("tables/boxes.csv", *list_photos(["photos/c.HEIC"])[:2])

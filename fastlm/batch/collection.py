@@ -4,30 +4,37 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import closing
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from tqdm import tqdm
 
 from fastlm import __version__
-from fastlm.batch.job import CROP_ENDING, OVERLAY_ENDING, Job
+from fastlm.batch.fingerprint import detector_name, detector_state, file_stamp
+from fastlm.batch.job import Job, Task
+from fastlm.batch.pictures import clear, has_pictures, old_pictures
 from fastlm.batch.threads import on_threads
 from fastlm.detection.pyramid import checked_min_size
+from fastlm.detection.yunet import YuNet
+from fastlm.io.annotations import boxes_by_photo
 from fastlm.io.archive import digest
-from fastlm.io.destinations import OneFile, PtsFolder, destination_for
-from fastlm.io.journal import open_journal
-from fastlm.io.listing import Listing, absolute, list_photos, locate_boxes
-from fastlm.io.mirror import Mirror
-from fastlm.io.output import printable
+from fastlm.io.destinations import OneFile, destination_for
+from fastlm.io.journal import Journal, open_journal
+from fastlm.io.listing import Listing, absolute, list_photos
+from fastlm.io.mirror import CROP_ENDING, OVERLAY_ENDING, Mirror
+from fastlm.io.output import AnyPath, check_not_inputs, printable
+from fastlm.io.pts_folder import PtsFolder
 from fastlm.io.results import Result
 from fastlm.model import Model, load
 
-AnyPath = str | os.PathLike[str]
+Runner = Callable[[list[Task]], Generator[Result, None, None]]
 
 _log = logging.getLogger("fastlm")
 _NO_BOXES = np.empty((0, 4), np.float32)
+_PROBES = 8  # finished photos on which a detector that looks unchanged must find the same boxes
 
 
 class Summary(NamedTuple):
@@ -73,8 +80,14 @@ def align_files(
     if not isinstance(model, Model | None):
         raise ValueError(f"the model must come from fastlm.load or fastlm.train, not {model!r:.40}")
     listing = list_photos([inputs] if isinstance(inputs, str | os.PathLike) else inputs)
-    located = None if boxes is None else locate_boxes(boxes, listing)
-    return Collection(Job(model or load(), detector, min_size), listing, located, client, progress)
+    located = None if boxes is None else boxes_by_photo(boxes, listing.photos, listing.root)
+    job = Job(model or load(), detector, min_size)
+    collection = Collection(job, listing, located, client, progress)
+    if boxes is not None:
+        collection.protect(boxes)
+    if isinstance(detector, YuNet):
+        collection.protect(detector.__reduce__()[1][0])
+    return collection
 
 
 class Collection:
@@ -89,13 +102,18 @@ class Collection:
         progress: bool,
     ) -> None:
         self._job, self._boxes, self._client, self._progress = job, boxes, client, progress
-        self.photos, self._root = listing
+        self.photos, self._root, self._other_inputs = listing
 
     def __len__(self) -> int:
         return len(self.photos)
 
     def __iter__(self) -> Iterator[Result]:
-        return self._run(self._job, self.photos)
+        with self._runner(self._job) as runner:
+            yield from self._run(runner, self.photos)
+
+    def protect(self, path: AnyPath) -> None:
+        """Count a file among the inputs, which `save` refuses to replace."""
+        self._other_inputs.append(absolute(path))
 
     def save(
         self,
@@ -120,35 +138,86 @@ class Collection:
         resume : bool
             Go on from where an interrupted run stopped, if there was one.
         overwrite : bool
-            Replace existing output.
+            Replace existing output, but never an input.
         """
         job = self._with_pictures(overlays, crops)
         mirrors = [mirror for mirror in (job.overlays, job.crops) if mirror]
+        # A shell's wildcard names an earlier run's pictures one by one, as if they were photos.
         photos = [photo for photo in self.photos if not any(each.holds(photo) for each in mirrors)]
-        markup = job.model.markup
-        output = destination_for(path, format, Listing(photos, self._root), markup, overwrite)
-        partial = output.journal
-        unfinished = partial is not None and os.path.exists(partial)
-        if resume and partial is None:
+        photos = photos or self.photos
+        inputs, markup = [*photos, *self._other_inputs], job.model.markup
+        output = destination_for(path, format, photos, self._root, markup, overwrite)
+        if output.journal is not None:
+            return self._save_resumably(job, photos, output, output.journal, resume, overwrite)
+        if resume:
             raise ValueError("only a run that writes to a file can be resumed; give -o FILE")
-        if unfinished and not (resume or overwrite):
-            raise FileExistsError(f"{partial} is an unfinished run; pass --resume or --overwrite")
-        if not (resume and unfinished):
-            output.check(photos)
-            _clear(mirrors, photos, overwrite)
-        if partial is None:
-            with closing(self._run(job, photos)) as results:
+        old = old_pictures(job, photos, inputs, overwrite, set())
+        with self._runner(job) as runner:
+            clear(job, old)
+            with closing(self._run(runner, photos)) as results:
                 return _written(results, output)
-        with open_journal(partial, self._identity(job), markup, resume) as journal:
-            finished = journal.finished()
-            waiting = [photo for photo in photos if photo not in finished]
-            if unfinished:
-                output.check(waiting)
-            with closing(self._run(job, waiting, len(photos) - len(waiting))) as results:
+
+    def _save_resumably(
+        self,
+        job: Job,
+        photos: list[str],
+        output: OneFile | PtsFolder,
+        path: str,
+        resume: bool,
+        overwrite: bool,
+    ) -> Summary:
+        inputs, markup = [*photos, *self._other_inputs], job.model.markup
+        identity, state = self._identity(job), detector_state(job.detector)
+        stamps = {photo: file_stamp(photo) for photo in photos}
+        finished: set[str] = set()
+        claims: set[str] = set()
+        check_not_inputs([path], inputs)
+        with ExitStack() as stack:
+            journal, earlier = None, None
+            if os.path.exists(path):
+                journal = stack.enter_context(open_journal(path, markup))
+                if not (resume or overwrite):
+                    raise FileExistsError(
+                        f"{path} is an unfinished run; pass --resume or --overwrite"
+                    )
+                if resume and (earlier := journal.earlier_detector(identity)):
+                    finished, claims = journal.finished(stamps), journal.claims()
+
+            def result_of(photo: str) -> Result | None:
+                return journal[photo] if journal and photo in finished else None
+
+            output.check(inputs, result_of)
+            kept = [each for each in photos if each in finished]
+            if journal and (job.overlays or job.crops):
+                kept = [each for each in kept if has_pictures(job, journal[each])]
+            done = set(kept)
+            waiting = [photo for photo in photos if photo not in done]
+            old = old_pictures(job, waiting, inputs, overwrite, claims)
+            if journal and kept and job.detector is not None:
+                step = -(-len(kept) // _PROBES) if earlier == state else 1
+                self._check_detector(journal, kept[::step])
+            runner = stack.enter_context(self._runner(job))
+            if journal is None:
+                os.makedirs(os.path.dirname(path), exist_ok=True)
+                journal = stack.enter_context(open_journal(path, markup))
+            # Nothing has changed so far, and nothing refuses the run from here on.
+            claims.update(photos if job.overlays or job.crops else ())
+            journal.begin(identity, state, done, claims)
+            clear(job, old)
+            with closing(self._run(runner, waiting, len(done))) as results:
                 for result in results:
-                    journal.add(result)
+                    journal.add(result, stamps[result.path])
             journal.commit()
+            output.check(inputs, journal.__getitem__)  # Someone may have saved a file meanwhile.
             return _written((journal[photo] for photo in photos), output)
+
+    def _check_detector(self, journal: Journal, photos: list[str]) -> None:
+        """Refuse a detector that doesn't find the journal's boxes in these photos."""
+        with self._runner(self._job) as runner, closing(self._run(runner, photos)) as results:
+            for result in results:
+                now, then = result.faces.boxes, journal[result.path].faces.boxes
+                if now.shape != then.shape or (abs(now - then) > 0.01).any():
+                    raise journal.mismatch()
 
     def _with_pictures(self, overlays: AnyPath | None, crops: AnyPath | None) -> Job:
         job = self._job
@@ -161,21 +230,25 @@ class Collection:
         return job
 
     def _identity(self, job: Job) -> str:
-        detector = getattr(job.detector, "__name__", type(job.detector).__name__)
+        detector = detector_name(job.detector)
         pictures = [mirror and mirror[:2] for mirror in (job.overlays, job.crops)]
         options = [__version__, job.model.checksum, detector, job.min_size, pictures]
         boxes = {ascii(photo): boxes for photo, boxes in (self._boxes or {}).items()}
         return digest({"options": repr(options)}, boxes)
 
-    def _run(self, job: Job, photos: list[str], n_done: int = 0) -> Generator[Result, None, None]:
+    def _runner(self, job: Job) -> AbstractContextManager[Runner]:
+        if self._client is None:
+            return nullcontext(partial(on_threads, job))
+        from fastlm.batch.cluster import on_cluster
+
+        return on_cluster(job, self._client)
+
+    def _run(
+        self, runner: Runner, photos: list[str], n_done: int = 0
+    ) -> Generator[Result, None, None]:
         boxes = self._boxes
         tasks = [(each, None if boxes is None else boxes.get(each, _NO_BOXES)) for each in photos]
-        if self._client is None:
-            results = on_threads(job, tasks)
-        else:
-            from fastlm.batch.cluster import on_cluster
-
-            results = on_cluster(job, tasks, self._client)
+        results = runner(tasks)
         hidden = None if self._progress else True
         bar = tqdm(total=n_done + len(tasks), initial=n_done, unit=" photos", disable=hidden)
         with closing(results), bar:
@@ -185,14 +258,6 @@ class Collection:
                     _log.warning("Skipped %s", printable(f"{result.path}: {result.error}"))
                 bar.update()
                 yield result
-
-
-def _clear(mirrors: list[Mirror], photos: list[str], overwrite: bool) -> None:
-    """Refuse or remove the pictures that an earlier run made of these photos."""
-    for mirror in mirrors:
-        for paths in mirror.claim(map(mirror.stem, photos), overwrite).values():
-            for path in paths:
-                os.remove(path)
 
 
 def _written(results: Iterable[Result], output: OneFile | PtsFolder) -> Summary:

@@ -2,7 +2,7 @@
 
 import errno
 import os
-import re
+import stat
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -11,16 +11,16 @@ import numpy as np
 from PIL import Image
 
 from fastlm.io.images import Reduced, read_image, read_reduced, write_image
+from fastlm.io.listing import is_photo
 from fastlm.io.mirror import Mirror
 from fastlm.io.output import describe
 from fastlm.io.results import Result
 from fastlm.kernels.jit import serially
 from fastlm.model import Model
 
-OVERLAY_ENDING = re.compile(r"\.landmarks\.jpg$")
-CROP_ENDING = re.compile(r"\.face\d+\.png$")
 DETAIL = 96  # Decoding shrinks no face below this many pixels, where the error starts to grow.
 _BATCH_BYTES = 4 << 20
+_FILE_OR_FOLDER = stat.S_IFREG, stat.S_IFDIR
 
 Task = tuple[str, np.ndarray | None]  # a photo, and its boxes unless they are to be found
 
@@ -47,6 +47,13 @@ class Job:
             results = {result.path: self._with_pictures(result) for result in self._results(tasks)}
         return [results[path] for path, _ in tasks]
 
+    def picture_paths(self, photo: str, n_faces: int) -> list[str]:
+        """Return where a photo's overlay goes, then its crops."""
+        paths = [f"{self.overlays.stem(photo)}.landmarks.jpg"] if self.overlays and n_faces else []
+        if self.crops:
+            paths += [f"{self.crops.stem(photo)}.face{face}.png" for face in range(n_faces)]
+        return paths
+
     def _results(self, tasks: list[Task]) -> Iterator[Result]:
         # Batches are faster, but only this method is known to give the very same bits in them.
         room = _BATCH_BYTES if self.model.method == "fast" else 0
@@ -68,6 +75,9 @@ class Job:
             yield from self._align(batch)
 
     def _decode(self, path: str, boxes: np.ndarray | None) -> Reduced:
+        # Opening a pipe waits for a writer. One such as /dev/stdin is given on purpose.
+        if is_photo(path) and stat.S_IFMT(os.stat(path).st_mode) not in _FILE_OR_FOLDER:
+            raise OSError("a pipe or a device, not a file")
         if self.detector is not None or not self.model.finds_faces:
             return read_reduced(path)  # What the shortcuts cost is known only for our own faces.
         if boxes is None:
@@ -103,17 +113,16 @@ class Job:
     def _with_pictures(self, result: Result) -> Result:
         if not (self.overlays or self.crops) or result.status != "ok":
             return result
-        path, faces, pictures = result.path, result.faces, {}
+        path, faces, pictures = result.path, result.faces, []
         try:
             pixels = read_image(path)
             if self.overlays:
-                pictures[f"{self.overlays.stem(path)}.landmarks.jpg"] = faces.draw(pixels)
+                pictures.append(faces.draw(pixels))
             if self.crops:
-                for face, crop in enumerate(faces.crops(pixels).images):
-                    pictures[f"{self.crops.stem(path)}.face{face}.png"] = Image.fromarray(crop)
+                pictures += map(Image.fromarray, faces.crops(pixels).images)
         except (OSError, ValueError) as error:
             return self._failure(path, error)
-        for name, picture in pictures.items():
+        for name, picture in zip(self.picture_paths(path, len(faces)), pictures, strict=True):
             os.makedirs(os.path.dirname(name), exist_ok=True)
             try:
                 write_image(picture, name)

@@ -50,6 +50,8 @@ def align(
     line, or - for such a list on standard input. A photo that fails is named and skipped, and
     the exit status is then 1.
     """
+    from fastlm.model import BUNDLED
+
     output = None if output == Path("-") else output
     model, detector, client = fastlm.load(model_name), None, None
     if yunet:
@@ -70,6 +72,8 @@ def align(
             client=client,
             progress=output is not None or not sys.stdout.isatty(),
         )
+        if model_name not in BUNDLED:
+            collection.protect(model_name)
         try:
             summary = collection.save(output, **saving)
         except KeyboardInterrupt:

@@ -1,47 +1,48 @@
-"""Turn folders, patterns, file lists and box files into the photos of a collection."""
+"""Turn folders, patterns and file lists into the photos of a collection."""
 
-import functools
 import glob
+import logging
 import os
 import re
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
-from unicodedata import normalize
 
-import numpy as np
-
-from fastlm.io.annotations import read_boxes
 from fastlm.io.annotations.records import image_path, read_text
 from fastlm.io.images import IMAGE_SUFFIXES
+from fastlm.io.mirror import without_pictures
+from fastlm.io.output import printable
 
-# Pillow can't read HEIC. Listing such photos makes them fail by name, and not go missing.
-_SUFFIXES = (*IMAGE_SUFFIXES, ".heic", ".heif")
+_log = logging.getLogger("fastlm")
+_SUFFIXES = tuple(IMAGE_SUFFIXES)
 _LISTS = ".txt", ".lst", ".list"
 _WILDCARD = re.compile(r"[*?[]")
 
 
 class Listing(NamedTuple):
-    """Absolute paths in a stable order, each once, and a folder that holds them all."""
+    """Absolute paths in a stable order, each once; a folder that holds them; the list files."""
 
     photos: list[str]
     root: str
+    lists: list[str]
 
 
 def list_photos(inputs: Iterable[str | os.PathLike[str]]) -> Listing:
     """Expand photos, folders, glob patterns and lists of photos ("-" is standard input)."""
     photos: dict[str, None] = {}
-    folders = set()
-    for given in inputs:
-        folder, paths = _expand(os.fspath(given))
+    folders, lists = set(), []
+    for given in (os.fspath(each) for each in inputs):
+        folder, paths = _expand(given)
+        if _is_list(given):
+            lists.append(absolute(given))
         if not paths:
             raise FileNotFoundError(f"{given} gives no photos (such as .jpg or .png files)")
         photos.update(dict.fromkeys(paths))
         folders |= {folder} if folder else set(map(os.path.dirname, paths))
     if not photos:
         raise ValueError("no photos were given")
-    return Listing(list(photos), os.path.commonpath(list(folders)))
+    return Listing(list(photos), os.path.commonpath(list(folders)), lists)
 
 
 def absolute(path: str | os.PathLike[str]) -> str:
@@ -56,25 +57,38 @@ def _expand(given: str) -> tuple[str | None, list[str]]:
         return None, _listed(os.fsdecode(sys.stdin.buffer.read()), "standard input", Path())
     if os.path.isdir(given):
         folder = absolute(os.path.join(given, ""))
-        return folder, list(_walk(folder, ()))
-    if given.lower().endswith(_LISTS):
+        return folder, _originals(list(_walk(folder, ())), given)
+    if _is_list(given):
         return None, _listed(read_text(Path(given)), given, Path(given).parent)
-    if os.path.lexists(given) or (_is_photo(given) and not _WILDCARD.search(given)):
+    if os.path.lexists(given) or (is_photo(given) and not _WILDCARD.search(given)):
         return None, [absolute(given)]
     if not _WILDCARD.search(given):
         raise FileNotFoundError(f"{given} does not exist")
     matches = sorted(map(absolute, glob.iglob(given, recursive=True)))
-    paths = _unfolded(path for path in matches if _is_photo(path) or os.path.isdir(path))
+    wanted = (path for path in matches if is_photo(path) or os.path.isdir(path))
+    paths = _originals([photo for path in wanted for photo in _under(path)], given)
     fixed = absolute(os.path.join(os.path.dirname(_WILDCARD.split(given)[0]), ""))
     return os.path.commonpath([fixed, *matches]), paths
 
 
-def _is_photo(name: str) -> bool:
+def is_photo(name: str) -> bool:
+    """Tell whether a name ends as an image file's does."""
     return name.lower().endswith(_SUFFIXES)
 
 
-def _unfolded(paths: Iterable[str]) -> list[str]:
-    return [each for path in paths for each in (_walk(path, ()) if os.path.isdir(path) else [path])]
+def _is_list(name: str) -> bool:
+    return name.lower().endswith(_LISTS)
+
+
+def _under(path: str) -> list[str]:
+    return list(_walk(path, ())) if os.path.isdir(path) else [path]
+
+
+def _originals(paths: list[str], given: str) -> list[str]:
+    photos = without_pictures(paths)
+    if count := len(paths) - len(photos):
+        _log.info("Crops and overlays left out of %s: %s.", printable(given), f"{count:,}")
+    return photos
 
 
 def _walk(folder: str, parents: tuple[str, ...]) -> Iterator[str]:
@@ -92,7 +106,7 @@ def _walk(folder: str, parents: tuple[str, ...]) -> Iterator[str]:
             continue
         if is_folder:
             yield from _walk(os.path.join(folder, name), (*parents, real))
-        elif _is_photo(name):
+        elif is_photo(name):
             yield os.path.join(folder, name)
 
 
@@ -103,16 +117,21 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
 
 def _listed(text: str, origin: str, folder: Path) -> list[str]:
     """Read one path a line, from the list's own folder or the current one."""
+    starts = {folder.resolve(), Path.cwd()}
+
+    def is_comment(line: str) -> bool:
+        if not line.startswith("#") or any(os.path.exists(start / line) for start in starts):
+            return False
+        return line.startswith("# ") or not is_photo(line)
+
     lines = (line.strip(" \t\ufeff") for line in re.split(r"[\r\n]+", text))
-    names = [
+    unquoted = (
         line[1:-1] if line[0] == line[-1] in "\"'" else line
         for line in lines
-        if line and (line[0] != "#" or _is_photo(line))
-    ]
-    choices = [
-        [absolute(image_path(name, start)) for name in names]
-        for start in {folder.resolve(), Path.cwd()}
-    ]
+        if line and not is_comment(line)
+    )
+    names = [name for name in unquoted if name.strip()]  # An empty one would name the folder.
+    choices = [[absolute(image_path(name, start)) for name in names] for start in starts]
     if choices[0] != choices[-1]:
         counts = [sum(map(os.path.exists, paths)) for paths in choices]
         if counts[0] == counts[1] > 0 and any(
@@ -122,29 +141,4 @@ def _listed(text: str, origin: str, folder: Path) -> list[str]:
                 f"{origin}: its names fit both its own folder and the current one; use full paths"
             )
         choices = [max(zip(counts, choices, strict=True))[1]]
-    return _unfolded(choices[0])
-
-
-def locate_boxes(path: str | os.PathLike[str], listing: Listing) -> dict[str, np.ndarray]:
-    """Return the (k, 4) boxes of each listed photo that a box file names."""
-    named = read_boxes(path)
-    real = functools.cache(os.path.realpath)
-
-    def key(*parts: str | Path) -> str:
-        folder, name = os.path.split(os.path.join(*parts))
-        return normalize("NFC", os.path.join(real(folder), name))
-
-    keys = list(map(key, listing.photos))
-    known, root = set(keys), Path(listing.root)
-    start = max(
-        [root, *root.parents, Path(path).parent, Path()],
-        key=lambda start: sum(key(start, name) in known for name in named),
-    )
-    found: dict[str, list[np.ndarray]] = {}
-    for name, boxes in named.items():
-        found.setdefault(key(start, name), []).append(boxes)
-    pairs = zip(listing.photos, keys, strict=True)
-    located = {photo: np.concatenate(found[each]) for photo, each in pairs if each in found}
-    if not located:
-        raise ValueError(f"{path} has no box for any of the photos in {root}; check its names")
-    return located
+    return [photo for path in choices[0] for photo in _originals(_under(path), path)]
