@@ -1,6 +1,8 @@
 """Fast facial landmarks on the CPU."""
 
+from functools import partial
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 __version__ = "0.1.0"
@@ -23,14 +25,23 @@ _HOMES = {
     "train": "training",
     "write_dataset": "io.annotations",
 }
-__all__ = [*_HOMES, "sparse"]
+__all__ = [*_HOMES, "search", "sparse"]
+
+
+def _submodule(package: str, name: str) -> Any:
+    if name.startswith("_") or not name.isidentifier() or not find_spec(f"{package}.{name}"):
+        raise AttributeError(f"module {package!r} has no attribute {name!r}")
+    return import_module(f"{package}.{name}")
+
+
+# These hold nothing but modules, which load on first use too, as in `fastlm.io.video.Video`.
+for _package in "fastlm.cascade", "fastlm.clm", "fastlm.detection", "fastlm.io", "fastlm.learning":
+    vars(import_module(_package))["__getattr__"] = partial(_submodule, _package)
 
 
 def __getattr__(name: str) -> Any:
-    if name == "sparse":
-        return import_module("fastlm.sparse")
     if name not in _HOMES:
-        raise AttributeError(f"module 'fastlm' has no attribute {name!r}")
+        return _submodule(__name__, name)
     globals()[name] = getattr(import_module(f"fastlm.{_HOMES[name]}"), name)
     return globals()[name]
 

@@ -97,6 +97,14 @@ def _sides(box: Any, box_format: str) -> list[float]:
     return [x0, y0, x1 - x0, y1 - y0] if box_format == "xywh" else [x0, y0, x1, y1]
 
 
+def boxes_of_image(image: int, boxes: Any, box_format: str) -> np.ndarray:
+    """Like `as_boxes`, but an error names the image's place in its batch."""
+    try:
+        return as_boxes(boxes, box_format)
+    except ValueError as error:
+        raise ValueError(f"image {image}: {error}") from None
+
+
 def as_box_batch(sets: list[Any], box_format: str) -> tuple[np.ndarray, np.ndarray, int]:
     """Validate the boxes of each of several images.
 
@@ -108,11 +116,7 @@ def as_box_batch(sets: list[Any], box_format: str) -> tuple[np.ndarray, np.ndarr
     except ValueError:
         corners = None
     if corners is None:
-        for image, boxes in enumerate(sets):
-            try:
-                sets[image] = as_boxes(boxes, box_format)
-            except ValueError as error:
-                raise ValueError(f"image {image}: {error}") from None
+        sets = [boxes_of_image(image, boxes, box_format) for image, boxes in enumerate(sets)]
         corners = np.concatenate([np.empty((0, 4), _SINGLE), *sets])
     counts = np.fromiter(map(len, sets), np.int64, len(sets))
     return corners, np.arange(len(sets), dtype=np.int64).repeat(counts), len(sets)

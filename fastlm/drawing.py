@@ -27,7 +27,7 @@ def draw(
 
     Parameters
     ----------
-    image : array, Pillow image or path
+    image : array, Pillow image, path, a file's bytes or an open binary file
     points : (n, landmarks, 2) or (landmarks, 2) array
         NaN points are left out.
     markup : Markup

@@ -100,19 +100,29 @@ class Faces:
         return draw(image, self.points, self.markup, labels=labels, channels=channels)
 
     def crops(
-        self, image: Any, size: int = 112, padding: float = 0.0, channels: str = "rgb"
+        self,
+        image: Any,
+        size: int | None = None,
+        padding: float | None = None,
+        channels: str = "rgb",
+        *,
+        template: str | None = None,
     ) -> "Crops":
-        """Cut out each face, aligned to the ArcFace template.
+        """Cut out each face, aligned to a template.
 
         Parameters
         ----------
-        image : array, Pillow image or path, or the list of images given to `align_batch`
-        size : int
-            The side of a crop, in pixels.
-        padding : float
-            What to add on every side, as a fraction of the side of the template.
+        image : image, or the list of images given to `align_batch`
+        size : int, optional
+            The side of a crop in pixels: by default 112, or 150 for "dlib" and 1024 for "ffhq".
+        padding : float, optional
+            What to add on every side, as a fraction of the side of the template: by default 0,
+            or 0.25 for "dlib".
         channels : {"rgb", "bgr"}
             The order of the colours, both of an array and of the crops.
+        template : {"arcface", "dlib", "ffhq"}, optional
+            Place the face as InsightFace's `norm_crop`, dlib's `get_face_chip` or the FFHQ data
+            set does. By default, ArcFace's 112 px template is scaled to `size`.
 
         Returns
         -------
@@ -123,7 +133,7 @@ class Faces:
         from fastlm.cropping import aligned_crops
 
         points, index = self.points, self.image_index
-        return aligned_crops(image, points, index, self.markup, size, padding, channels)
+        return aligned_crops(image, points, index, self.markup, size, padding, channels, template)
 
     def pose(self) -> np.ndarray:
         """Return each head's yaw, pitch and roll in degrees, as (n, 3) float32.

@@ -3,23 +3,25 @@
 import functools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fastlm.aligner import Aligner
-from fastlm.boxes import MAX_COORDINATE, as_box_batch, as_boxes
+from fastlm.boxes import MAX_COORDINATE, as_box_batch, as_boxes, boxes_of_image
 from fastlm.cascade.stages import Stage
 from fastlm.faces import Faces
 from fastlm.geometry import as_complex, as_points, bounding_boxes, box_frames
 from fastlm.io.archive import digest, read_archive, write_archive
-from fastlm.io.images import as_array, as_rgb8, whole_box
+from fastlm.io.images import as_array, as_rgb8, check_channels, is_array, whole_box
+from fastlm.io.opening import is_file
 from fastlm.kernels.cascade import place_in_boxes
 from fastlm.markup import Markup
 from fastlm.methods import fitter_class
 from fastlm.nesting import nest, unnest
-from fastlm.sources import sources_for
+from fastlm.sources import direct_row, sources_for
 from fastlm.stored import take
 
 if TYPE_CHECKING:
@@ -30,6 +32,8 @@ GIVEN, FOUND = range(2)  # rows of the placements
 _FOLDER = Path(__file__).with_name("models")
 # A batch goes in chunks, so that its memory is bounded and its bookkeeping stays in cache.
 _CHUNK_IMAGES, _CHUNK_BYTES = 1024, 1 << 28
+_COPIED_BYTES = 1 << 20  # a larger image takes longer to copy than to align by itself
+_STORED = list, tuple, np.ndarray  # any other iterable may refill one buffer for every item
 
 
 class Model:
@@ -78,7 +82,7 @@ class Model:
 
         Parameters
         ----------
-        image : array, Pillow image or path
+        image : array, Pillow image, path, a file's bytes or an open binary file
         boxes : (n, 4) numbers or dlib rectangles, optional
             One for each face. Without them, the faces are found.
         channels : {"rgb", "bgr"}
@@ -98,7 +102,7 @@ class Model:
                 detector=detector,
                 min_size=min_size,
             )
-        _check_channels(channels)
+        check_channels(channels)
         corners = as_boxes(boxes, box_format)
         return self._from_boxes([as_array(image)], np.zeros(len(corners), np.int64), corners)
 
@@ -115,35 +119,49 @@ class Model:
         """Find the landmarks in many images of any sizes, on all cores.
 
         `boxes` holds the (n_i, 4) boxes of each image. The rest is as in `align`.
-        `faces.image_index` tells which image each face is from.
+        `faces.image_index` tells which image each face is from. Iterators and `detector` may
+        reuse their buffers.
         """
-        _check_channels(channels)
+        check_channels(channels)
         if _is_one_image(images):
             raise ValueError("align_batch takes a list of images; use align for one")
-        if boxes is not None:
-            corners, owners, n_listed = as_box_batch(list(boxes), box_format)
+        listed = as_box_batch(list(boxes), box_format) if isinstance(boxes, _STORED) else None
+        # Any other boxes are taken in step with the images, since one source may feed both.
+        streamed = None if boxes is None or listed else iter(boxes)
+        pending: list[np.ndarray] = []
+        n_taken = 0
+
+        def take_boxes(image: Any, array: np.ndarray) -> None:
+            nonlocal n_taken
+            if streamed is not None:
+                found = list(islice(streamed, 1))
+            elif detector is not None:
+                found = [detector(as_rgb8(array, channels if is_array(image) else "rgb"))]
+            pending.extend(boxes_of_image(n_taken, own, box_format) for own in found)
+            n_taken += len(found)
 
         def in_chunks() -> Iterator[Faces]:
-            first = 0
-            for originals, arrays in _chunks(images):
-                if boxes is not None:
+            first, unaided = 0, boxes is None and detector is None
+            for arrays in _chunks(images, None if listed or unaided else take_boxes):
+                if listed:
+                    corners, owners, _ = listed
                     rows = slice(*np.searchsorted(owners, [first, first + len(arrays)]))
                     faces = self._from_boxes(arrays, owners[rows] - first, corners[rows])
-                elif detector is not None:
-                    orders = [channels if isinstance(im, np.ndarray) else "rgb" for im in originals]
-                    found = [detector(as_rgb8(*pair)) for pair in zip(arrays, orders, strict=True)]
-                    detected, index, _ = as_box_batch(found, box_format)
-                    faces = self._from_boxes(arrays, index, detected)
-                else:
+                elif unaided:
                     faces = self._unaided(arrays, min_size)
+                else:
+                    corners, owners, _ = as_box_batch(pending, "xyxy")
+                    pending.clear()
+                    faces = self._from_boxes(arrays, owners, corners)
                 faces.image_index += first
                 first += len(arrays)
                 yield faces
-            if boxes is not None and n_listed != first:
-                raise ValueError(f"{first} images need {first} sets of boxes, not {n_listed}")
+            n_sets = listed[2] if listed else n_taken + sum(1 for _ in streamed or ())
+            if boxes is not None and n_sets != first:
+                raise ValueError(f"{first} images need {first} sets of boxes, not {n_sets}")
 
-        if boxes is not None:
-            return Faces.collect(in_chunks(), len(corners))
+        if listed:
+            return Faces.collect(in_chunks(), len(listed[0]))
         parts = list(in_chunks())
         return parts[0] if len(parts) == 1 else Faces.concatenate(parts)
 
@@ -251,29 +269,33 @@ def check_candidates(images: Sequence[np.ndarray], index: np.ndarray, boxes: np.
 def _is_one_image(images: Any) -> bool:
     if isinstance(images, np.ndarray) and images.dtype.kind in "biuf":
         return images.ndim < 3 or (images.ndim == 3 and images.shape[2] <= 4)
-    return isinstance(images, str | os.PathLike) or not isinstance(images, Iterable)
+    return is_file(images) or not isinstance(images, Iterable)
 
 
-def _check_channels(channels: str) -> None:
-    if channels not in ("rgb", "bgr"):
-        raise ValueError(f"channels must be 'rgb' or 'bgr', not {channels!r}")
+def _chunks(
+    images: Iterable[Any], visit: Callable[[Any, np.ndarray], None] | None
+) -> Iterator[list[np.ndarray]]:
+    """Yield at least one list of validated arrays, which hold until the next is asked for.
 
-
-def _chunks(images: Iterable[Any]) -> Iterator[tuple[list[Any], list[np.ndarray]]]:
-    """Yield at least one list of images, each beside its validated arrays."""
-    originals: list[Any] = []
+    `visit` gets each image and its array, before the next image is read.
+    """
     arrays: list[np.ndarray] = []
-    held, in_memory = 0, isinstance(images, Sequence | np.ndarray)
+    held, stored, yielded = 0, isinstance(images, _STORED), False
     for image in images:
-        if len(arrays) == _CHUNK_IMAGES or held > _CHUNK_BYTES:
-            yield originals, arrays
-            originals, arrays, held = [], [], 0
-        array = as_array(image)
-        originals.append(image)
+        array, lent = as_array(image), not stored and is_array(image)
+        # Copy only what a copy aligns the same. The rest is aligned before the iterator moves on.
+        if lent and array.nbytes <= _COPIED_BYTES and (array.flags.forc or direct_row(array)):
+            array, lent = array.copy("A"), False
+        if visit:
+            visit(image, array)
         arrays.append(array)
-        if array is not image or not in_memory:
+        if array is not image:
             held += array.nbytes
-    yield originals, arrays
+        if lent or len(arrays) == _CHUNK_IMAGES or held > _CHUNK_BYTES:
+            yield arrays
+            arrays, held, yielded = [], 0, True
+    if arrays or not yielded:
+        yield arrays
 
 
 def _restore(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Model:

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastlm.kernels.jit import address_of
-from fastlm.kernels.regions import grey_region
+from fastlm.kernels.regions import grey_region, stretch
 from fastlm.kernels.shrink import ADDRESS, MAX_WIDTH, MIN_WIDTH
+from fastlm.levels import contrast_range
 
 _CONTEXT = 2.6  # RMS radii on each side of a shape that a converted region covers
 _DETAIL = 30  # a converted region keeps at least this many pixels to an RMS radius
@@ -46,8 +47,8 @@ def converted_row(
 ) -> tuple[tuple[int, ...], np.ndarray]:
     """Make an 8-bit grey copy of a region (x0, y0, x1, y1) shrunk by `step`, and describe it.
 
-    Its own range is stretched to 0-255, so the image's range need not be known: descriptors
-    don't depend on contrast.
+    Its own range, without hot pixels, is stretched to 0-255, so the image's range need not be
+    known: descriptors don't depend on contrast.
     """
     height, width = image.shape[:2]
     # A power of two on an aligned grid gives the pixels that the warp would make itself.
@@ -66,11 +67,9 @@ def converted_row(
     low, high = float(grey.min()), float(grey.max())
     if not np.isfinite(high - low):
         raise ValueError("the image holds NaN or infinite values")
-    if image.dtype != np.uint8:
-        grey -= low
-        grey /= max((high - low) / 255, 1e-30)
-    grey += 0.5
-    pixels: np.ndarray = grey.astype(np.uint8)
+    low, high = (0.0, 255.0) if image.dtype == np.uint8 else contrast_range(grey, low, high)
+    pixels: np.ndarray = np.empty(grey.shape, np.uint8)
+    stretch(grey.ravel(), low, 255 / max(high - low, 1e-30), pixels.ravel())
     if pixels.shape[1] < MIN_WIDTH:
         pixels = np.pad(pixels, ((0, 0), (0, MIN_WIDTH - pixels.shape[1])), mode="edge")
     return (pixels.ctypes.data, *pixels.shape, pixels.shape[1], 1, left, top, step), pixels

@@ -6,10 +6,10 @@ from PIL import Image
 from scipy.ndimage import gaussian_filter, map_coordinates
 
 from fastlm import Faces, Markup
-from fastlm.cropping import ARCFACE
 from fastlm.geometry import as_complex, as_points, bounding_boxes
 from fastlm.kernels.colour_crop import shrink_colour
 from fastlm.markup import FACE7
+from fastlm.templates import ARCFACE
 
 TEMPLATE = as_points(ARCFACE)
 SMOOTH = gaussian_filter(np.random.default_rng(0).normal(128, 900, (150, 170, 3)), (8, 8, 0))

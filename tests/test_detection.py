@@ -310,3 +310,20 @@ def test_yunet_refuses_other_files(tmp_path, content):
     (tmp_path / "yunet.onnx").write_bytes(content)
     with pytest.raises(ValueError, match="not a YuNet model"):
         YuNet(tmp_path / "yunet.onnx")
+
+
+@pytest.mark.parametrize("scale", [3, 7, 10, 14])
+def test_yunet_finds_a_large_face_once(data_dir, astronaut, scale):
+    pytest.importorskip("cv2")
+    yunet = YuNet(data_dir / "yunet" / "yunet_n_dynamic.onnx")
+    faces = fastlm.load().align(resized(astronaut[50:200, 155:295], scale), detector=yunet)
+    assert len(faces) == 1
+    assert abs(faces.points / scale + [155, 50] - find(astronaut).points).mean() < 1.5
+
+
+def test_yunet_sees_normalised_floats(data_dir, astronaut):
+    pytest.importorskip("cv2")
+    yunet = YuNet(data_dir / "yunet" / "yunet_n_dynamic.onnx")
+    imagenet = (astronaut / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+    for image in imagenet, astronaut / 127.5 - 1:
+        np.testing.assert_array_equal(yunet(image), yunet(astronaut))

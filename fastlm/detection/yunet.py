@@ -7,8 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from fastlm.geometry import box_overlaps
 from fastlm.io.images import as_rgb8
 from fastlm.io.video import quiet_opencv
+
+# YuNet misses faces above about 800 px, so it also searches ever smaller copies of a photo.
+_SHRINK = 4
+_LARGE = 320  # pixels: a face above this is taken from the next copy, if only that one finds it
 
 
 class YuNet:
@@ -44,7 +49,24 @@ class YuNet:
         """Return the (n, 4) float32 boxes x0, y0, x1, y1 of the faces in an RGB image."""
         import cv2
 
-        bgr = cv2.cvtColor(as_rgb8(image), cv2.COLOR_RGB2BGR)
+        return self._at_every_size(cv2.cvtColor(as_rgb8(image), cv2.COLOR_RGB2BGR))
+
+    def _at_every_size(self, bgr: np.ndarray) -> np.ndarray:
+        import cv2
+
+        boxes = self._detect(bgr)
+        if min(bgr.shape[:2]) <= 1.5 * _LARGE:
+            return boxes
+        smaller = cv2.resize(
+            bgr, None, fx=1 / _SHRINK, fy=1 / _SHRINK, interpolation=cv2.INTER_AREA
+        )
+        large = self._at_every_size(smaller) * _SHRINK
+        large = large[(large[:, 2:] - large[:, :2]).max(1) > _LARGE]
+        large = large[box_overlaps(large, boxes).max(1, initial=0) < 0.6]
+        # A box on only part of such a face gives way to the whole.
+        return np.concatenate([large, boxes[box_overlaps(boxes, large).max(1, initial=0) < 0.15]])
+
+    def _detect(self, bgr: np.ndarray) -> np.ndarray:
         with self._lock:
             self._network.setInputSize(bgr.shape[1::-1])
             found: Any = self._network.detect(bgr)[1]

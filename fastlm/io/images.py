@@ -1,31 +1,29 @@
 """Reading images, and the gate that they pass before any kernel sees them."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import re
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 from fastlm.io.atomic import atomic_write
+from fastlm.io.opening import (
+    FORMATS,
+    MAX_PIXELS,
+    TOO_LARGE,
+    check_size,
+    decoding,
+    is_file,
+    name_of,
+    opened,
+)
+from fastlm.levels import bulk_range, eight_bit
 
-MAX_PIXELS = 150_000_000
+IMAGE_SUFFIXES = frozenset(" ".join(FORMATS.values()).split())  # In lower case.
 
-_FORMATS = {
-    "JPEG": ".jpg .jpeg .jpe .jfif",
-    "PNG": ".png",
-    "BMP": ".bmp",
-    "GIF": ".gif",
-    "PPM": ".pbm .pgm .ppm .pnm",
-    "TIFF": ".tif .tiff",
-    "WEBP": ".webp",
-    "JPEG2000": ".jp2",
-    "AVIF": ".avif",
-}
-IMAGE_SUFFIXES = frozenset(" ".join(_FORMATS.values()).split())  # In lower case.
-
-_TOO_LARGE = f"is past the limit of {MAX_PIXELS:,} pixels; scale it down"
+_DEEP_COLOUR = re.compile(r";16[BLN]|'RGB', 65535")  # in the arguments of Pillow's decoders
 
 
 class Reduced(NamedTuple):
@@ -36,8 +34,8 @@ class Reduced(NamedTuple):
     origin: tuple[float, float]
 
 
-def read_image(path: str | os.PathLike[str]) -> np.ndarray:
-    """Decode an image file, turned upright by its EXIF orientation.
+def read_image(path: Any) -> np.ndarray:
+    """Decode a path, a file's bytes or an open file, turned upright by its orientation.
 
     Returns
     -------
@@ -47,27 +45,41 @@ def read_image(path: str | os.PathLike[str]) -> np.ndarray:
     return read_reduced(path).pixels
 
 
-def read_reduced(path: str | os.PathLike[str], max_step: float | None = None) -> Reduced:
+def read_reduced(path: Any, max_step: float | None = None) -> Reduced:
     """Like `read_image`, but given `max_step`, take the shortcuts that a JPEG file offers.
 
     These are to decode only the luma, and to shrink by 2, 4 or 8 if that is at most `max_step`.
     """
     step, origin = 1, (0.0, 0.0)
-    with _opened(path) as image:
+    with opened(path) as image:
         if max_step is not None and image.format in ("JPEG", "MPO"):
             step, origin = _draft(image, max_step)
             if image.mode == "L":
                 return Reduced(_decode_grey(image), step, origin)
-        narrowed = image.mode in ("RGB", "RGBA") and ";16" in str(getattr(image, "tile", ""))
+        narrowed = _is_narrowed(image)
         ImageOps.exif_transpose(image, in_place=True)
         pixels = _pixels(image)
-    # Pillow keeps only the high byte of 16-bit colour, which leaves little of 10 or 12 bits.
-    if narrowed and pixels[..., :3].max() < 16:
-        raise OSError(
-            f"{path} is 16-bit colour that uses at most 12 bits, which Pillow cannot read;"
-            " save it as 8-bit or grey, or pass it as an array"
-        )
+    if narrowed:
+        _check_depth(pixels, path)
     return Reduced(pixels, step, origin)
+
+
+def _is_narrowed(image: Image.Image) -> bool:
+    """Tell whether Pillow will keep only the high byte of a file's 16-bit colour."""
+    tiles = str(getattr(image, "tile", ""))
+    return image.mode in ("RGB", "RGBA") and bool(_DEEP_COLOUR.search(tiles))
+
+
+def _is_dark(pixels: np.ndarray) -> bool:
+    return pixels.ndim == 3 and bulk_range(pixels[..., :3], 64)[1] < 16
+
+
+def _check_depth(narrowed: np.ndarray, source: Any) -> None:
+    if _is_dark(narrowed):
+        raise OSError(
+            f"{name_of(source)} is 16-bit colour that uses at most 12 bits, which Pillow cannot"
+            " read; save it as 8-bit or grey, or pass it as an array"
+        )
 
 
 def _draft(image: Image.Image, max_step: float) -> tuple[int, tuple[float, float]]:
@@ -100,39 +112,12 @@ def write_image(picture: Image.Image, path: str | os.PathLike[str]) -> None:
         )
 
 
-def image_size(path: str | os.PathLike[str]) -> tuple[int, int]:
+def image_size(path: Any) -> tuple[int, int]:
     """Return the (width, height) of the upright image in a file."""
-    with _opened(path) as image:
+    with opened(path) as image:
         # Pillow's TIFF reader gives the upright size itself.
         turned = image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation)
         return (image.height, image.width) if turned in (5, 6, 7, 8) else image.size
-
-
-@contextmanager
-def _opened(path: str | os.PathLike[str]) -> Iterator[Image.Image]:
-    with open(path, "rb") as file, _decoding(path), Image.open(file, formats=[*_FORMATS]) as image:
-        _check_size(image)
-        yield image
-
-
-def _check_size(image: Image.Image) -> None:
-    if image.width * image.height > MAX_PIXELS:
-        raise Image.DecompressionBombError
-
-
-@contextmanager
-def _decoding(name: object) -> Iterator[None]:
-    """Turn the many errors of Pillow's decoders into one line that names the image."""
-    try:
-        yield
-    except Image.DecompressionBombError:
-        raise ValueError(f"{name} {_TOO_LARGE}") from None
-    except Image.UnidentifiedImageError:
-        raise OSError(f"{name} is corrupt, or is not an image ({', '.join(_FORMATS)})") from None
-    except MemoryError:
-        raise
-    except Exception as error:
-        raise OSError(f"{name} cannot be decoded: {' '.join(str(error).split())}") from error
 
 
 def _pixels(image: Image.Image) -> np.ndarray:
@@ -149,7 +134,7 @@ def as_array(image: Any) -> np.ndarray:
 
     Parameters
     ----------
-    image : path, Pillow image or array
+    image : array, Pillow image, path, a file's bytes or an open binary file
 
     Returns
     -------
@@ -169,53 +154,64 @@ def as_array(image: Any) -> np.ndarray:
     if not image.size:
         raise ValueError(f"the image is empty: its shape is {shape}")
     if shape[0] * shape[1] > MAX_PIXELS:
-        raise ValueError(f"an image of {shape[1]}x{shape[0]} {_TOO_LARGE}")
+        raise ValueError(f"an image of {shape[1]}x{shape[0]} {TOO_LARGE}")
     return image
 
 
 def _converted(image: Any) -> np.ndarray:
-    if isinstance(image, str | os.PathLike):
+    if is_file(image):
         return read_image(image)
     if isinstance(image, Image.Image):
-        with _decoding(getattr(image, "filename", "") or "the image"):
-            _check_size(image)
-            return _pixels(ImageOps.exif_transpose(image))
+        return _from_pillow(image)
     if image is None:
         raise ValueError("the image is None, which cv2.imread returns for a file it cannot read")
     if not hasattr(image, "__array__"):
-        kind = type(image).__name__
-        raise ValueError(f"an image must be an array, a Pillow image or a path, not {kind}")
+        raise ValueError(
+            "an image must be an array, a Pillow image, a path, bytes or an open file,"
+            f" not {type(image).__name__}"
+        )
     return np.asarray(image)
 
 
-def as_rgb8(image: Any, channels: str = "rgb") -> np.ndarray:
-    """Convert any image to (h, w, 3) uint8 RGB, which may be a view of it. Alpha is dropped.
+def _from_pillow(image: Image.Image) -> np.ndarray:
+    # A loaded image has forgotten its depth, but may know its file.
+    source = getattr(image, "filename", None) or getattr(image, "_fp", None)
+    narrowed = _is_narrowed(image)
+    with decoding(image):
+        check_size(image.size)
+        pixels = _pixels(ImageOps.exif_transpose(image))
+    if not narrowed and image.format in ("PNG", "TIFF", "PPM") and _is_dark(pixels):
+        with suppress(OSError, ValueError, TypeError), opened(source) as again:
+            narrowed = _is_narrowed(again)
+    if narrowed:
+        _check_depth(pixels, image)
+    return pixels
 
-    Other types than uint8 are scaled by the smallest usual range that holds them: 0-1, or
-    8, 10, 12, 14, 16 or more bits. `channels` is the order of an array's colours, "rgb" or "bgr".
-    """
+
+def is_array(image: Any) -> bool:
+    """Tell whether `as_array` gives an image's own memory, and not freshly decoded RGB."""
+    return isinstance(image, np.ndarray) or not (isinstance(image, Image.Image) or is_file(image))
+
+
+def check_channels(channels: str) -> None:
     if channels not in ("rgb", "bgr"):
         raise ValueError(f"channels must be 'rgb' or 'bgr', not {channels!r}")
-    pixels = np.atleast_3d(as_array(image))
-    pixels = pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., :1]
-    if channels == "bgr" and not isinstance(image, str | os.PathLike | Image.Image):
-        pixels = pixels[..., ::-1]
-    if pixels.dtype != np.uint8:
-        with np.errstate(over="ignore"):
-            values = np.nan_to_num(pixels.astype(np.float32), copy=False, posinf=0, neginf=0)
-        peak = float(values.max())
-        # Resampling makes floats overshoot their range a little.
-        slack = 1.25 if pixels.dtype.kind == "f" else 1
-        ranges = (2**bits - 1 for bits in (1, 8, 10, 12, 14, 16))
-        white = next((top for top in ranges if peak <= top * slack), peak)
-        values.clip(0, white, out=values)
-        values *= 255 / white
-        pixels = np.rint(values, out=values).astype(np.uint8)
-    return pixels if pixels.shape[2] == 3 else pixels.repeat(3, 2)
+
+
+def as_rgb8(image: Any, channels: str = "rgb") -> np.ndarray:
+    """Convert any image to C-ordered (h, w, 3) uint8 RGB, which may be a view of it.
+
+    Alpha is dropped. Other types than uint8 are scaled by the smallest usual range that holds
+    them. `channels` is the order of an array's colours, "rgb" or "bgr".
+    """
+    check_channels(channels)
+    pixels = as_array(image)
+    if channels == "bgr" and is_array(image) and pixels.shape[2:] >= (3,):
+        pixels = pixels[..., 2::-1]
+    return eight_bit(pixels, "rgb")
 
 
 def whole_box(image: Any) -> tuple[float, float, float, float]:
     """Return the box around a whole image, without decoding it if it is a file."""
-    is_file = isinstance(image, str | os.PathLike)
-    width, height = image_size(image) if is_file else as_array(image).shape[1::-1]
+    width, height = image_size(image) if is_file(image) else as_array(image).shape[1::-1]
     return -0.5, -0.5, width - 0.5, height - 0.5

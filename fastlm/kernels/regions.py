@@ -44,3 +44,12 @@ def grey_region(image: np.ndarray, step: int, grey: np.ndarray) -> None:
                     prefetch(row, ahead + at * across)
                     pair = _grey(row, at, green, blue) + _grey(row, at + gap, green, blue)
                     out[x] += pair * share
+
+
+@kernel
+def stretch(grey: np.ndarray, black: float, gain: float, pixels: np.ndarray) -> None:
+    """Round the finite `(grey - black) * gain` to the nearest of 0-255. Both arrays are flat."""
+    first, factor = np.float32(black), np.float32(gain)
+    for at in range(grey.size):
+        level = (grey[at] - first) * factor + np.float32(0.5)
+        pixels[at] = np.int32(min(max(level, np.float32(0)), np.float32(255)))

@@ -1,0 +1,116 @@
+"""Tell black and white in images that are not 8-bit, whatever their stray pixels hold."""
+
+from typing import Any
+
+import numpy as np
+
+# ImageNet's statistics of red, green and blue, on a scale of 0-1, as torchvision gives them.
+_MEAN, _DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
+# Black and white after the usual ways to prepare a photo for a network, from the narrowest.
+_NORMALISED = (
+    (-1.0, 1.0),
+    (-_MEAN / _DEVIATION, (1 - _MEAN) / _DEVIATION),
+    (-255 * _MEAN, 255 * (1 - _MEAN)),
+)
+_SIGNED = (-128.0, 127.0), (-32768.0, 32767.0)
+_OVERSHOOT = 0.25  # of their range, by which resampling and noise may push floats beyond it
+_BRIGHTEST = 8  # floats up to this are on a scale of 0-1, with highlights
+_STRAYS = 0.01  # the largest share of the pixels that may be hot, or dead
+_GAP = 3  # between sampled pixels, so that a cluster of hot ones holds a single sample
+
+
+def _patch_range(sample: np.ndarray) -> tuple[float, float]:
+    """Return the least and the greatest value that a whole patch of a sampled image reaches."""
+    if min(sample.shape[:2]) < 4:
+        return float(sample.min()), float(sample.max())
+    # No two of the four share a row or a column, since whole lines of a sensor fail too.
+    a, b, c, d = sample[:-3, 1:-2], sample[1:-2, 3:], sample[2:-1, :-3], sample[3:, 2:-1]
+    low = np.maximum(np.maximum(a, b), np.maximum(c, d)).min()
+    return float(low), float(np.minimum(np.minimum(a, b), np.minimum(c, d)).max())
+
+
+def bulk_range(pixels: np.ndarray, side: int = 256) -> tuple[float, float]:
+    """Return the range of an image without the values that are both rare and isolated.
+
+    At most about `side` rows and columns are read.
+    """
+    down, across = (max(length // side, _GAP if length > 12 else 1) for length in pixels.shape[:2])
+    with np.errstate(over="ignore"):
+        sample = pixels[::down, ::across].astype(np.float32)
+    sample[~np.isfinite(sample)] = 0
+    low, high = _patch_range(sample)
+    ordered, strays = np.sort(sample, None), int(_STRAYS * sample.size)
+    low, high = min(low, float(ordered[strays])), max(high, float(ordered[-1 - strays]))
+    return (low, high) if low < high else (float(ordered[0]), float(ordered[-1]))
+
+
+def contrast_range(grey: np.ndarray, low: float, high: float) -> tuple[float, float]:
+    """Narrow the full range of a finite grey image, if stray pixels take up most of it."""
+    gap = max(_GAP, min(grey.shape) // 32)
+    dark, bright = _patch_range(grey[::gap, ::gap].copy())
+    if 2 * (bright - dark) >= high - low:  # the usual case, told quickly
+        return low, high
+    dark, bright = bulk_range(grey)
+    span = bright - dark
+    if not span or 2 * span >= high - low:
+        return low, high
+    return max(low, dark - span / 8), min(high, bright + span / 8)
+
+
+def _levels(low: float, high: float, floats: bool) -> tuple[Any, Any]:
+    """Return black and white, as numbers or as RGB, of the smallest usual range that fits."""
+    slack = 1 + _OVERSHOOT * floats
+    tops = (2**bits - 1 for bits in (1, 8, 10, 12, 14, 16))
+    top = next((top for top in tops if high <= top * slack), high)
+    small = floats and high <= _BRIGHTEST
+    if low >= -_OVERSHOOT * (1 if small else top):
+        return 0, high if small and high > slack else top
+    for black, white in _NORMALISED if floats else _SIGNED:
+        fits = slack * np.min(black) <= low and high <= slack * np.max(white)
+        if fits and max(-low, high) > np.max(white) / _BRIGHTEST:
+            return black, white
+    return low, high if high > low else 0
+
+
+def eight_bit(image: np.ndarray, channels: str, whole: np.ndarray | None = None) -> np.ndarray:
+    """Convert a validated image to C-ordered (h, w, 3) uint8, with its colours in their order.
+
+    An image that is so already is not copied. If it is part of a `whole` one, the range of values
+    is told from both, so that a dark part stays dark.
+    """
+    pixels = _without_alpha(image)
+    if pixels.dtype != np.uint8:
+        low, high = bulk_range(pixels, 128 if whole is None else 24)
+        if whole is not None:
+            least, most = bulk_range(_without_alpha(whole), 24)
+            low, high = min(low, least), max(high, most)
+        black, white = _levels(low, high, pixels.dtype.kind == "f")
+        with np.errstate(over="ignore", invalid="ignore"):
+            values = pixels.astype(np.float32, "C")
+            if isinstance(black, np.ndarray):
+                black, white = (_as_row(each, values, channels) for each in (black, white))
+            if np.any(black):
+                values -= black
+            values *= 255 / (white - black)
+        values[np.isnan(values)] = 0
+        pixels = np.rint(values.clip(0, 255, out=values), out=values).astype(np.uint8)
+    if pixels.shape[2] == 3 and pixels.flags.c_contiguous:
+        return pixels
+    packed = np.empty((*pixels.shape[:2], 3), np.uint8)
+    if pixels.strides[1:] == (3, 1) and pixels.shape[2] == 3:
+        packed[:] = pixels
+    else:
+        for colour in range(3):  # several times faster than all at once
+            packed[..., colour] = pixels[..., colour % pixels.shape[2]]
+    return packed
+
+
+def _as_row(rgb: np.ndarray, image: np.ndarray, channels: str) -> np.ndarray:
+    """Repeat a colour for a row of an image: NumPy is slow to broadcast along an axis of three."""
+    colour = rgb.mean() if image.shape[2] == 1 else rgb[:: -1 if channels == "bgr" else 1]
+    return np.full(image.shape[1:], colour, np.float32)
+
+
+def _without_alpha(image: np.ndarray) -> np.ndarray:
+    pixels = np.atleast_3d(image)
+    return pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., :1]

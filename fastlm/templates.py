@@ -1,0 +1,126 @@
+"""Where each kind of aligned crop puts a face.
+
+A template is a function of one face's complex points. It returns the `a` and `b` that take z in
+the photo to `a * z + b` in the crop, with `a` 0 if the points lie in one spot.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from fastlm.markup import FACE68, Markup
+
+Similarity = tuple[complex, complex]
+
+# The eyes, nose tip and mouth corners in a 112x112 crop: InsightFace's utils/face_align.py.
+ARCFACE = np.array(
+    [
+        38.2946 + 51.6963j,
+        73.5318 + 51.5014j,
+        56.0252 + 71.7366j,
+        41.5493 + 92.3655j,
+        70.7299 + 92.2041j,
+    ]
+)
+# The nose, eyes and upper lip in a unit square: dlib's get_face_chip_details.
+_DLIB_LANDMARKS = *range(27, 55), *range(60, 65)
+# fmt: off
+_DLIB = np.array([
+    0.490127 + 0.203352j, 0.490127 + 0.307009j, 0.490127 + 0.409805j, 0.490127 + 0.515625j,
+    0.366880 + 0.587326j, 0.426036 + 0.609345j, 0.490127 + 0.628106j, 0.554217 + 0.609345j,
+    0.613373 + 0.587326j, 0.121737 + 0.216423j, 0.187122 + 0.178758j, 0.265825 + 0.179852j,
+    0.334606 + 0.231733j, 0.260918 + 0.245099j, 0.182743 + 0.244077j, 0.645647 + 0.231733j,
+    0.714428 + 0.179852j, 0.793132 + 0.178758j, 0.858516 + 0.216423j, 0.797510 + 0.244077j,
+    0.719335 + 0.245099j, 0.254149 + 0.780233j, 0.340985 + 0.745405j, 0.428858 + 0.727388j,
+    0.490127 + 0.742578j, 0.551395 + 0.727388j, 0.639268 + 0.745405j, 0.726104 + 0.780233j,
+    0.290379 + 0.784792j, 0.428096 + 0.778746j, 0.490127 + 0.785343j, 0.552157 + 0.778746j,
+    0.689874 + 0.784792j,
+])
+# fmt: on
+
+
+def _similarity(source: list[complex], target: list[complex]) -> Similarity:
+    """`fit_similarity` for a few points, where NumPy's overhead would cost as much as the crop."""
+    centre = sum(source) / len(source)
+    spread = sum(abs(z - centre) ** 2 for z in source)
+    a = sum((z - centre).conjugate() * w for z, w in zip(source, target, strict=True))
+    a = a / spread if spread else 0j
+    return a, sum(target) / len(target) - a * centre
+
+
+def _five_points(shape: list[complex], markup: Markup) -> list[complex]:
+    groups = markup.five_points or ()
+    return [sum(shape[index] for index in group) / len(group) for group in groups]
+
+
+def _padded(unit: np.ndarray, size: int, padding: float) -> list[complex]:
+    """Move points from the unit square into a crop."""
+    return ((unit + padding * (1 + 1j)) * (size / (1 + 2 * padding))).tolist()
+
+
+def _scaled_arcface(shape: list[complex], markup: Markup, size: int, padding: float) -> Similarity:
+    return _similarity(_five_points(shape, markup), _padded(ARCFACE / 112, size, padding))
+
+
+def _arcface(shape: list[complex], markup: Markup, size: int, padding: float) -> Similarity:
+    unit = (ARCFACE + 8) / 128 if size % 112 else ARCFACE / 112
+    return _similarity(_five_points(shape, markup), _padded(unit, size, padding))
+
+
+def _dlib(shape: list[complex], markup: Markup, size: int, padding: float) -> Similarity:
+    # dlib fits the other way round, and then lays its corner pixels on a square of one pixel less.
+    a, b = _similarity(_padded(_DLIB, size, padding), [shape[index] for index in _DLIB_LANDMARKS])
+    if abs(a) * size <= 1:
+        return 0j, 0j
+    forward = max(size - 1, 1) / (abs(a) * size - 1) * abs(a) / a
+    return forward, (size - 1) * (0.5 + 0.5j) - forward * (a * size * (0.5 + 0.5j) + b)
+
+
+def _ffhq(shape: list[complex], markup: Markup, size: int, padding: float) -> Similarity:
+    left_eye, right_eye, _, left_corner, right_corner = _five_points(shape, markup)
+    eyes = (left_eye + right_eye) / 2
+    across, down = right_eye - left_eye, (left_corner + right_corner) / 2 - eyes
+    rightward = across - 1j * down
+    if not rightward:
+        return 0j, 0j
+    side = max(4 * abs(across), 3.6 * abs(down)) * (1 + 2 * padding)
+    a = size / side * abs(rightward) / rightward
+    return a, (size - 1) * (0.5 + 0.5j) - a * (eyes + 0.1 * down)
+
+
+class Template(NamedTuple):
+    """How to place a face, the size and padding of its source, and what lies beyond the photo."""
+
+    place: Callable[[list[complex], Markup, int, float], Similarity]
+    size: int
+    padding: float = 0.0
+    reflects: bool = False
+
+
+_TEMPLATES = {
+    None: Template(_scaled_arcface, 112),
+    "arcface": Template(_arcface, 112),
+    "dlib": Template(_dlib, 150, 0.25),
+    "ffhq": Template(_ffhq, 1024, reflects=True),
+}
+
+
+def template_for(name: str | None, markup: Markup, size: int | None) -> Template:
+    """Return the template of this name, if it suits the markup and the size."""
+    if not isinstance(name, str | None) or name not in _TEMPLATES:
+        raise ValueError(f"template must be 'arcface', 'dlib', 'ffhq' or None, not {name!r:.40}")
+    if markup.five_points is None:
+        raise ValueError(
+            f"aligned crops need eyes, a nose and a mouth, which the markup {markup.name!r} lacks"
+        )
+    if name == "dlib" and (markup.name, markup.n_points) != (FACE68.name, FACE68.n_points):
+        raise ValueError(
+            f"the template 'dlib' needs the 68 points, not {markup.name!r}; use face68"
+        )
+    if name == "arcface" and size and size % 112 and size % 128:
+        raise ValueError(
+            f"the template 'arcface' needs a multiple of 112 or 128 as its size, not {size};"
+            " leave the template out for any other"
+        )
+    return _TEMPLATES[name]
