@@ -23,6 +23,8 @@ class Dataset:
         Recorded in the models that are trained on it.
     origins : list of n str, or None
         Where each row was read, such as "labels.csv:12", for error messages.
+    tps_lines : list of n tuples of str, or None
+        Each TPS specimen's other lines, such as "ID=7", "SCALE=0.01" and curves, to write back.
     """
 
     images: list[Any]
@@ -30,6 +32,7 @@ class Dataset:
     boxes: np.ndarray | None = None
     name: str = ""
     origins: list[str] | None = None
+    tps_lines: list[tuple[str, ...]] | None = None
 
     def __post_init__(self) -> None:
         images, points = list(self.images), np.asarray(self.points, np.float32)
@@ -54,6 +57,7 @@ class Dataset:
             None if self.boxes is None else self.boxes[chosen],
             self.name,
             None if self.origins is None else [self.origins[row] for row in chosen],
+            None if self.tps_lines is None else [self.tps_lines[row] for row in chosen],
         )
 
     def origin(self, row: int) -> str:

@@ -9,6 +9,7 @@ from PIL import Image
 from fastlm.dataset import Dataset
 from fastlm.drawing import plot_ced
 from fastlm.geometry import bounding_boxes, box_frames
+from fastlm.io.annotations.frames import check_in_pixels
 from fastlm.markup import Markup
 
 NORMALISERS = {
@@ -223,6 +224,7 @@ def evaluate(
         The error in percent above which a face is a failure, and up to which the AUC is taken.
     """
     normaliser = _checked(data.points, model.markup, normaliser, trim, threshold)
+    check_in_pixels(data)
     predicted = np.full(data.points.shape, np.nan)
     measurable = np.flatnonzero(_lengths(data.points, model.markup, normaliser) > 0)
     n_default = 0

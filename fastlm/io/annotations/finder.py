@@ -19,17 +19,17 @@ class Finder:
 
     def find(self, path: Path, origin: str) -> Path | None:
         """Return the one file that `path` can mean, if there is one."""
+        if os.path.isfile(path):
+            return path
         files = [each for each in self._spellings(path) if os.path.isfile(each)]
         if len(files) > 1:
             raise ValueError(
-                f"{origin}: {path.name!r} fits both {files[0]} and {files[1]}; match its letter case"
+                f"{origin}: {path.name!r} fits both {files[0]} and {files[1]}; match its case"
             )
         return files[0] if files else None
 
     def require(self, path: Path, origin: str) -> Path:
         """Like `find`, but refuse a row whose image is missing."""
-        if os.path.isfile(path):
-            return path
         if found := self.find(path, origin):
             return found
         fault = "is not an ordinary file" if os.path.exists(path) else "does not exist"

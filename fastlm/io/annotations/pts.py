@@ -9,13 +9,15 @@ from pathlib import Path
 
 import numpy as np
 
+from fastlm.io.annotations.finder import Finder
 from fastlm.io.annotations.records import (
     Record,
     by_image,
-    check_image,
     format_numbers,
+    off_minus_one,
     parse_point,
     read_text,
+    without_minus_one,
 )
 from fastlm.io.atomic import atomic_write
 from fastlm.io.images import IMAGE_SUFFIXES
@@ -45,12 +47,12 @@ def read_pts(path: Path) -> np.ndarray:
         raise ValueError(f"{path}: n_points is {declared[:20]}, but {len(points)} points follow")
     if inside or not lines:
         raise ValueError(f"{path}: the file is cut short, or holds no points")
-    return points - 1
+    return without_minus_one(points) - 1
 
 
 def format_pts(points: np.ndarray) -> str:
     """Return the text of a .pts file for (landmarks, 2) zero-based points."""
-    words = format_numbers(points + 1, "nan")
+    words = format_numbers(off_minus_one(points + 1), "nan")
     lines = "".join(f"{x} {y}\n" for x, y in zip(words[::2], words[1::2], strict=True))
     return f"version: 1\nn_points: {len(points)}\n{{\n{lines}}}\n"
 
@@ -110,17 +112,18 @@ def write(records: list[Record], folder: Path) -> None:
     """Write a .pts file beside each image, after copying those that lie elsewhere to `folder`."""
     if folder.exists() and any(any(map(_is_pts, names)) for _, names in _walk(folder)):
         raise FileExistsError(f"{folder} already holds .pts files; choose another folder")
+    finder = Finder()
     groups = by_image(
-        record._replace(image=Path(os.path.abspath(record.image))) for record in records
+        record._replace(image=Path(os.path.abspath(finder.require(record.image, record.origin))))
+        for record in records
     )
     folder = Path(os.path.abspath(folder))
     outside = [image for image in groups if not image.is_relative_to(folder)]
     shared = os.path.commonpath([image.parent for image in outside] or [folder])
     copies = {image: folder / image.relative_to(shared) for image in outside}
-    for image, objects in groups.items():
-        check_image(image, objects[0].origin)
-        if image in copies and copies[image].exists():
-            raise FileExistsError(f"{copies[image]} already exists; choose another folder")
+    for copy in copies.values():
+        if copy.exists():
+            raise FileExistsError(f"{copy} already exists; choose another folder")
     for image, copy in copies.items():
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(image, copy)

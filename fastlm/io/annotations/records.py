@@ -2,7 +2,8 @@
 
 import math
 import os
-from collections.abc import Iterable, Sequence
+import stat
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 from unicodedata import normalize
@@ -11,6 +12,8 @@ import numpy as np
 
 from fastlm.boxes import MAX_COORDINATE, as_boxes
 from fastlm.dataset import Dataset
+from fastlm.io.annotations.finder import Finder
+from fastlm.io.annotations.frames import check_on_photos
 from fastlm.markup import MAX_POINTS
 
 MAX_FILE_BYTES = 500_000_000
@@ -26,13 +29,30 @@ class Record(NamedTuple):
     image: Path
     points: np.ndarray
     box: np.ndarray | None = None
+    tps_lines: tuple[str, ...] = ()
 
 
 def read_bytes(path: Path) -> bytes:
     """Read an annotation file that is within the size limit."""
-    if path.stat().st_size > MAX_FILE_BYTES:
+    status = path.stat()
+    if stat.S_ISREG(status.st_mode):
+        content = path.read_bytes() if status.st_size <= MAX_FILE_BYTES else None
+    else:
+        content = _read_pipe(path)
+    if content is None or len(content) > MAX_FILE_BYTES:
         raise ValueError(f"{path} is past the limit of {MAX_FILE_BYTES // 10**6} MB")
-    return path.read_bytes()
+    return content
+
+
+def _read_pipe(path: Path) -> bytes:
+    """Read a pipe that has a writer, as from the shell's <(...), but wait for none to come."""
+    no_wait = getattr(os, "O_NONBLOCK", 0)
+    with open(path, "rb", opener=lambda name, flags: os.open(name, flags | no_wait)) as file:
+        if no_wait:
+            os.set_blocking(file.fileno(), True)
+        if not (content := file.read(MAX_FILE_BYTES + 1)):
+            raise ValueError(f"{path} is not an ordinary file, and nothing writes to it")
+    return content
 
 
 def read_text(path: Path) -> str:
@@ -75,6 +95,21 @@ def format_numbers(values: np.ndarray, missing: str) -> list[str]:
     return [missing if word == "nan" else word.removesuffix(".0") for word in words]
 
 
+def without_minus_one(points: np.ndarray) -> np.ndarray:
+    """Turn (-1, -1), which many tools write for an unlabelled point, into NaN, in place."""
+    if np.count_nonzero(minus_one := points == -1):
+        points[minus_one.all(1)] = np.nan
+    return points
+
+
+def off_minus_one(points: np.ndarray) -> np.ndarray:
+    """Keep a point that really is at (-1, -1) from being read back as unlabelled."""
+    points = np.asarray(points, np.float32)
+    if np.count_nonzero(minus_one := points == -1):
+        return np.where(minus_one.all(1, keepdims=True), np.float32(-1.000001), points)
+    return points
+
+
 def image_path(name: str, folder: Path) -> Path:
     """Locate an image that a file in `folder` names, perhaps with Windows separators."""
     name = name.strip()
@@ -94,15 +129,10 @@ def image_name(image: str | os.PathLike[str], folder: str | os.PathLike[str]) ->
     # ".." leads to a linked folder's real parent, so links are followed on both sides.
     real = Path(image).parent.resolve() / Path(image).name
     try:
-        return Path(os.path.relpath(real, Path(folder).resolve())).as_posix()
+        name = Path(os.path.relpath(real, Path(folder).resolve())).as_posix()
     except ValueError:  # Another Windows drive.
         return real.as_posix()
-
-
-def check_image(image: Path, origin: str) -> None:
-    """Refuse a row whose image is missing."""
-    if not os.path.isfile(image):
-        raise FileNotFoundError(f"{origin}: the image {str(image)!r} does not exist")
+    return f"./{name}" if name[:1].isspace() else name  # Readers drop leading spaces.
 
 
 def check_size(n_objects: int, n_points: int, origin: str) -> None:
@@ -126,24 +156,26 @@ def checked_box(box: np.ndarray | None, origin: str) -> np.ndarray:
 
 def collect(records: Iterable[Record], source: Path) -> Dataset:
     """Check records and join them. Objects with no labelled point are left out."""
-    images, boxes = [], []
+    images, boxes, tps_lines, finder = [], [], [], Finder()
     origins: list[str] = []
     shapes: list[np.ndarray] = []
-    for origin, image, points, box in records:
+    for origin, image, points, box, lines in records:
         unlabelled = np.isnan(points)
-        if unlabelled.all():
+        if (n_unlabelled := np.count_nonzero(unlabelled)) == points.size:
             continue
         check_size(len(shapes) + 1, len(points), origin)
         if shapes and len(points) != len(shapes[0]):
             raise ValueError(
                 f"{origin}: {len(points)} landmarks, but {origins[0]} has {len(shapes[0])}"
             )
-        if (halves := unlabelled[:, 0] != unlabelled[:, 1]).any():
+        if n_unlabelled and (halves := unlabelled[:, 0] != unlabelled[:, 1]).any():
             raise ValueError(f"{origin}: landmark {halves.argmax()} has only one of x and y")
-        if (np.abs(points) > MAX_COORDINATE).any():
+        if np.count_nonzero(np.abs(points) > MAX_COORDINATE):
             raise ValueError(f"{origin}: a landmark lies beyond {MAX_COORDINATE:,.0f} pixels")
-        check_image(image, origin)
-        images.append(image)
+        if box is not None and (box[0] == box[2] or box[1] == box[3]):
+            box = None  # Tools put such a box around a single point.
+        images.append(finder.require(image, origin))
+        tps_lines.append(lines)
         shapes.append(points.astype(np.float32))
         boxes.append(checked_box(box, origin))
         origins.append(origin)
@@ -151,22 +183,42 @@ def collect(records: Iterable[Record], source: Path) -> Dataset:
         raise ValueError(f"{source} holds no landmarks")
     stacked = np.stack(boxes)
     name = "/".join(Path(os.path.abspath(source)).parts[-2:])
-    return Dataset(
-        images, np.stack(shapes), None if np.isnan(stacked).all() else stacked, name, origins
+    dataset = Dataset(
+        images,
+        np.stack(shapes),
+        None if np.isnan(stacked).all() else stacked,
+        name,
+        origins,
+        tps_lines if any(tps_lines) else None,
     )
+    check_on_photos(dataset)
+    return dataset
 
 
 def records_of(dataset: Dataset) -> list[Record]:
     """Split a data set into the records to write. A missing box is None."""
-    records = []
+    records, tps_lines = [], dataset.tps_lines or [()] * len(dataset)
+    if len(tps_lines) != len(dataset):
+        raise ValueError(f"{len(dataset)} images need as many tps_lines, not {len(tps_lines)}")
     for row, image in enumerate(dataset.images):
         origin = dataset.origin(row)
         if not isinstance(image, str | os.PathLike):
             raise ValueError(f"{origin}: the image is not a file; save it and list its path")
         box = checked_box(None if dataset.boxes is None else dataset.boxes[row], origin)
         points = np.asarray(dataset.points[row], np.float32)
-        records.append(Record(origin, Path(image), points, None if np.isnan(box[0]) else box))
+        given = None if np.isnan(box[0]) else box
+        records.append(Record(origin, Path(image), points, given, tps_lines[row]))
     return records
+
+
+def moved(record: Record, move: Callable[[np.ndarray], np.ndarray]) -> Record:
+    """Turn or mirror an object's points and its box."""
+    box = record.box
+    if box is not None:
+        corners = move(box.reshape(2, 2))
+        # An inverted box stays so, to be refused.
+        box = np.sort(corners, 0).ravel() if (box[:2] <= box[2:]).all() else box
+    return record._replace(points=move(record.points), box=box)
 
 
 def by_image(records: Iterable[Record]) -> dict[Path, list[Record]]:

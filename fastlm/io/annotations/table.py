@@ -14,8 +14,10 @@ from fastlm.io.annotations.records import (
     format_numbers,
     image_name,
     image_path,
+    off_minus_one,
     parse_numbers,
     read_text,
+    without_minus_one,
 )
 from fastlm.io.atomic import atomic_write
 
@@ -24,6 +26,7 @@ BOX_COLUMNS = ("box_x0", "box_y0", "box_x1", "box_y1")
 _IMAGE_COLUMNS = (
     *("image", "image_path", "image_name", "image_file", "img"),
     *("filename", "file_name", "file", "path"),
+    "id",  # ml-morph's name for it; last, as it is more often a number.
 )
 _TITLE_LINES = 50
 _NUMBERED = re.compile(r"([xy])_?(\d{1,9})")
@@ -62,10 +65,11 @@ class Table:
         return io.StringIO(self._text, newline="")
 
     def _find_header(self) -> tuple[int, str, list[str]]:
-        for number, line in enumerate(itertools.islice(self._lines(), _TITLE_LINES), 1):
-            for delimiter in ",;\t|":
+        lines = list(enumerate(itertools.islice(self._lines(), _TITLE_LINES), 1))
+        for wanted in (_IMAGE_COLUMNS[:-1], _IMAGE_COLUMNS):  # A title may well hold "ID".
+            for (number, line), delimiter in itertools.product(lines, ",;\t|"):
                 names = [_column_name(cell) for cell in line.split(delimiter)]
-                if sum(map(bool, names)) >= 3 and any(name in _IMAGE_COLUMNS for name in names):
+                if sum(map(bool, names)) >= 3 and any(name in wanted for name in names):
                     cells = next(self._parse(iter([line]), delimiter, number - 1))[1]
                     return number, delimiter, [_column_name(cell) for cell in cells]
         raise ValueError(f"{self.path}: found no header row such as image,x0,y0,x1,y1")
@@ -158,7 +162,7 @@ def read(path: Path) -> Iterator[Record]:
     if 0 < len(box) < 4:
         raise ValueError(f"{table.origin}: a box needs all of {', '.join(BOX_COLUMNS)}")
     for origin, name, numbers in table.rows(box + _point_positions(table)):
-        points = numbers[len(box) :].reshape(-1, 2)
+        points = without_minus_one(numbers[len(box) :].reshape(-1, 2))
         yield Record(origin, image_path(name, path.parent), points, numbers[:4] if box else None)
 
 
@@ -168,7 +172,7 @@ def write(records: list[Record], path: Path) -> None:
     with atomic_write(path, "w") as file:
         writer = csv.writer(file, delimiter="\t" if path.suffix.lower() == ".tsv" else ",")
         writer.writerow(["image", *box_columns, *point_columns(len(records[0].points))])
-        for _, image, points, box in records:
+        for _, image, points, box, _ in records:
             sides = [""] * len(box_columns) if box is None else format_numbers(box, "")
             name = guard_name(image_name(image, path.parent))
-            writer.writerow([name, *sides, *format_numbers(points, "")])
+            writer.writerow([name, *sides, *format_numbers(off_minus_one(points), "")])
