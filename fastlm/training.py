@@ -1,5 +1,6 @@
 """Train a model of any method on a dataset."""
 
+import hashlib
 import inspect
 import json
 import os
@@ -16,6 +17,7 @@ from fastlm.boxes import MAX_COORDINATE, as_boxes
 from fastlm.cascade.train_judge import train_judge
 from fastlm.dataset import Dataset
 from fastlm.geometry import as_complex, mean_shape
+from fastlm.io.annotations.frames import check_in_pixels
 from fastlm.io.archive import digest, read_archive, write_archive
 from fastlm.io.images import as_array, whole_box
 from fastlm.learning.crops import cut_crops
@@ -84,8 +86,9 @@ def train(
     # Our own threads share out the work, which keeps every sum in one order.
     with threadpool_limits(1, "blas"):
         sampler, held_out, placement = prepare(data, validation, mirror, faces, progress)
-        identity = {"method": method, **info["settings"], "markup": sampler.markup.to_dict()}
-        save, resumed = _checkpoints(checkpoint, digest(identity, {"shapes": sampler.shapes}))
+        run_settings = {"method": method, **info["settings"], "fastlm": __version__}
+        identify = partial(_identity, run_settings, sampler, held_out, placement)
+        save, resumed = _checkpoints(checkpoint, identify)
         validate = None if held_out is None else partial(validation_error, held_out=held_out)
         run = Run(int(seed), progress, validate, save, resumed)
         fitter = train_fitter(sampler, run, **settings)
@@ -171,23 +174,42 @@ def _check(data: Dataset) -> None:
             raise ValueError(f"{data.origin(int(faulty.argmax()))}: this object {fault}")
     for landmark in np.flatnonzero(np.isnan(points).any(2).all(0)):
         raise ValueError(f"landmark {landmark} is not labelled in any image")
+    check_in_pixels(data)
     for row in range(len(data)):
         _read_row(whole_box, data, row)
     if data.boxes is not None:
         as_boxes(np.where(np.isnan(data.boxes).all(1, keepdims=True), [0, 0, 1, 1], data.boxes))
 
 
+def _identity(
+    settings: dict[str, Any], sampler: Sampler, held_out: Sampler | None, placement: Placement
+) -> str:
+    """Hash all that a trainer sees, so that a checkpoint fits only the run that made it."""
+    # The crops may be larger than the memory, so they are hashed in place.
+    crops = [
+        hashlib.sha256(np.ascontiguousarray(value).data).hexdigest()
+        for each in (sampler, held_out)
+        if each is not None
+        for value in vars(each.crops).values()
+    ]
+    header = {"settings": settings, "markup": sampler.markup.to_dict(), "crops": crops}
+    return digest(header, {name: np.asarray(each) for name, each in placement._asdict().items()})
+
+
 def _checkpoints(
-    path: str | os.PathLike[str] | None, identity: str
+    path: str | os.PathLike[str] | None, identify: Callable[[], str]
 ) -> tuple[Callable[[dict[str, np.ndarray]], None], dict[str, np.ndarray] | None]:
     """Return how to save the state, and the state that an interrupted run left."""
     if path is None:
         return lambda state: None, None
-    resumed = None
+    identity, resumed = identify(), None
     if os.path.exists(path):
         header, resumed = read_archive(path, "checkpoint")
         if header.get("identity") != identity:
-            raise ValueError(f"{path} is from a run with other data or settings: delete it first")
+            raise ValueError(
+                f"{path} is from a run with other data or settings (photos, labels, boxes or"
+                " options): delete it to start again"
+            )
 
     def save(state: dict[str, np.ndarray]) -> None:
         write_archive(path, "checkpoint", {"identity": identity}, state, compress=False)

@@ -1,5 +1,10 @@
+import errno
+import io
+import os
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -111,6 +116,78 @@ def test_an_interrupted_run_resumes_to_the_same_model(tmp_path, monkeypatch):
         train(data, seed=1, checkpoint=tmp_path / "state", **options)
     assert same(whole, train(data, checkpoint=tmp_path / "state", **options))
     assert len(validations) == 3  # of three rounds, none ran twice
+
+
+@pytest.mark.parametrize("change", ["photo", "boxes", "faces"])
+def test_a_checkpoint_fits_only_the_same_photos_boxes_and_faces(change, tmp_path, monkeypatch):
+    data = polygons(6)
+    data = replace(data, boxes=bounding_boxes(data.points))
+    options = {"epochs": 1, "faces": False, "checkpoint": tmp_path / "state"}
+
+    def save_and_stop(sampler, run, epochs=1):
+        run.save({"step": np.zeros(1)})
+        raise InterruptedError("resumed" if run.resumed else "started")
+
+    monkeypatch.setattr(training, "trainer", lambda method: save_and_stop)
+    monkeypatch.setattr("fastlm.placement._detected_boxes", lambda *_: ([], []))
+    for state in ("started", "resumed"):
+        with pytest.raises(InterruptedError, match=state):
+            train(data, **options)
+    if change == "photo":
+        data.images[3] = 255 - data.images[3]
+    elif change == "boxes":
+        data.boxes[3] += 5
+    else:
+        options["faces"] = True
+    with pytest.raises(ValueError, match="other data or settings"):
+        train(data, **options)
+
+
+@pytest.mark.parametrize("full", ["at first", "midway"])
+def test_a_full_temporary_folder_is_an_error(full, monkeypatch):
+    class FullFile(io.BytesIO):
+        def write(self, content):
+            if self.tell():
+                raise OSError(errno.ENOSPC, "No space left on device")
+            return super().write(content)
+
+    monkeypatch.setattr(crops, "_IN_MEMORY", 0)
+    if full == "midway":
+        monkeypatch.setattr("tempfile.TemporaryFile", FullFile)
+    else:
+        monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=1000))
+    with pytest.raises(OSError, match=r"no room .* TMPDIR"):
+        training.prepare(polygons(6), 0, faces=False, progress=False)
+
+
+def test_crops_in_a_file_equal_those_in_memory(monkeypatch):
+    def cut():
+        return training.prepare(polygons(7), 0, faces=False, progress=False)[0].crops
+
+    monkeypatch.setattr(crops, "_N_BACKGROUNDS", 3)
+    expected = cut()
+    monkeypatch.setattr(crops, "_IN_MEMORY", 0)
+    monkeypatch.setattr(crops, "_BATCH", 2)
+    np.testing.assert_equal(vars(cut()), vars(expected))
+
+
+def test_labels_off_their_images_are_neither_learned_nor_measured(tmp_path):
+    data = polygons(4)
+    model = fastlm.load(Path(__file__).with_name("format1") / "fast.flm")
+    far = data.points.copy()
+    far[2] += 200
+    cases = [
+        (replace(data, points=far), "row 2: every point lies outside the 128x128 image"),
+        (replace(data, points=far, images=map(Image.fromarray, data.images)), "row 2: every"),
+        (replace(data, points=data.points / 128), "between 0 and 1"),
+    ]
+    if hasattr(os, "mkfifo"):
+        os.mkfifo(tmp_path / "f.jpg")
+        cases.append((replace(data, images=[tmp_path / "f.jpg"] * 4), "not an ordinary file"))
+    for bad, cause in cases:
+        for use in (train, partial(fastlm.evaluate, model)):
+            with pytest.raises(ValueError, match=cause):
+                use(bad)
 
 
 def test_a_face_model_with_its_own_markup_uses_the_detector(astronaut):

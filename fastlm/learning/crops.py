@@ -1,8 +1,11 @@
 """Cut each labelled object out of its photo once, upright and at one size."""
 
+import errno
+import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +19,7 @@ from fastlm.sources import sources_for
 CROP_RADIUS = 50  # the RMS radius of a shape in its crop, at a zoom of 1
 CENTRE = (MAX_SIDE - 1) / 2 * (1 + 1j)
 _N_BACKGROUNDS = 3000
+_BATCH = 1024
 _IN_MEMORY = 4096  # crops; more go to a temporary file that the system pages in and out
 
 
@@ -68,6 +72,33 @@ def complete_shapes(shapes: np.ndarray, mean: np.ndarray) -> np.ndarray:
     return whole.astype(np.complex64)
 
 
+def _stack(crops: Iterable[np.ndarray], count: int) -> np.ndarray:
+    """Gather `count` crops in memory or, if they are many, in a temporary file."""
+    shape = (count, MAX_SIDE, MAX_SIDE)
+    if count <= _IN_MEMORY:
+        pixels = np.empty(shape, np.uint8)
+        for row, crop in enumerate(crops):
+            pixels[row] = crop
+        return pixels
+    folder, n_bytes = tempfile.gettempdir(), count * MAX_SIDE**2
+    try:
+        if shutil.disk_usage(folder).free < n_bytes:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        with tempfile.TemporaryFile() as file:
+            # On a full disk `write` raises, where a store into a mapping kills the process.
+            for crop in crops:
+                file.write(crop.data)
+            file.flush()
+            return np.asarray(np.memmap(file, np.uint8, "r+", shape=shape))
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise OSError(
+            f"{folder} has no room for {n_bytes / 1e6:,.0f} MB of training crops;"
+            " free some space, or set TMPDIR to a folder on a larger disk"
+        ) from None
+
+
 def cut_crops(
     image_of: Callable[[int], np.ndarray],
     shapes: np.ndarray,
@@ -79,14 +110,8 @@ def cut_crops(
     """Crop complex (n, N) labelled shapes, holding only one photo a thread in memory."""
     whole = complete_shapes(shapes, mean)
     a, b = fit_similarity(mean, whole)
-    size = (len(shapes), MAX_SIDE, MAX_SIDE)
-    if len(shapes) <= _IN_MEMORY:
-        pixels: np.ndarray = np.empty(size, np.uint8)
-    else:
-        with tempfile.TemporaryFile() as file:
-            pixels = np.asarray(np.memmap(file, np.uint8, "w+", shape=size))
     every = -(-len(shapes) // _N_BACKGROUNDS)
-    backgrounds = np.empty_like(pixels[::every], order="C")
+    backgrounds = np.empty((-(-len(shapes) // every), MAX_SIDE, MAX_SIDE), np.uint8)
     chance = np.random.default_rng(0).random((len(shapes), 4))
 
     def crop(image: np.ndarray, pose: complex, centre: complex, out: np.ndarray) -> None:
@@ -94,9 +119,10 @@ def cut_crops(
         step = np.array([pose / (CROP_RADIUS * zoom)])
         warp_crops(1, sources.table, step, centre - step * CENTRE, out[None])
 
-    def cut(row: int) -> None:
+    def cut(row: int) -> np.ndarray:
         image, pose, centre = image_of(row), complex(a[row, 0]), complex(b[row, 0])
-        crop(image, pose, centre, pixels[row])
+        pixels = np.empty((MAX_SIDE, MAX_SIDE), np.uint8)
+        crop(image, pose, centre, pixels)
         if row % every == 0:
             x, y, turn, size = chance[row]
             place = complex((0.1 + 0.8 * x) * image.shape[1], (0.1 + 0.8 * y) * image.shape[0])
@@ -104,10 +130,16 @@ def cut_crops(
             largest = 1.0 if abs(place - centre) > 2 * abs(pose) / zoom else 0.45
             pose *= (0.25 + size * (largest - 0.25)) * np.exp(2j * np.pi * turn)
             crop(image, pose, place, backgrounds[row // every])
+        return pixels
 
-    with ThreadPoolExecutor(get_threads()) as pool:
-        for _ in progress(pool.map(cut, range(len(shapes))), total=len(shapes), desc="Cropping"):
-            pass
+    def cut_all() -> Generator[np.ndarray, None, None]:
+        # In batches, so that crops don't pile up in memory behind a slow disk.
+        with ThreadPoolExecutor(get_threads()) as pool:
+            for start in range(0, len(shapes), _BATCH):
+                yield from pool.map(cut, range(len(shapes))[start : start + _BATCH])
+
+    with closing(cut_all()) as cuts:
+        pixels = _stack(progress(cuts, total=len(shapes), desc="Cropping"), len(shapes))
     starts = ((starts - b[:, None]) / a[:, None]).astype(np.complex64)
     whole = ((whole - b) / a).astype(np.complex64)
     return Crops(pixels, backgrounds, whole, ~np.isnan(shapes), starts, mean, zoom)
