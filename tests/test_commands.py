@@ -110,3 +110,19 @@ def test_training_resumes_and_saves_before_it_evaluates(labels, monkeypatch):
 def test_errors_are_one_line(labels, arguments, cause):
     result = run(*arguments)
     assert (result.exit_code, result.stderr.count("\n")) == (1, 1) and cause in result.stderr
+
+
+@pytest.mark.parametrize("victim", ["labels.csv", "2.bmp"])
+def test_training_does_not_replace_its_inputs(labels, victim):
+    before = Path(victim).read_bytes()
+    result = run("train", "labels.csv", "-o", victim, "--overwrite")
+    assert result.exit_code == 1 and "would replace the input" in result.stderr
+    assert Path(victim).read_bytes() == before
+
+
+def test_a_curve_does_not_replace_a_labelled_photo(astronaut):
+    Image.fromarray(astronaut).save("a.png")
+    points = fastlm.load().align(astronaut, BOX).points
+    fastlm.write_dataset(fastlm.Dataset(["a.png"], points), "labels.csv")
+    result = run("evaluate", "labels.csv", "-o", "a.png", "--overwrite")
+    assert result.exit_code == 1 and "would replace the input" in result.stderr

@@ -9,6 +9,7 @@ import fastlm
 from fastlm.cli.options import (
     PATH,
     check_picture,
+    files_of,
     model_option,
     overwrite_option,
     threads_option,
@@ -56,16 +57,17 @@ def evaluate(
 
     if worst and not overlays:
         raise click.UsageError("--worst needs --overlays FOLDER")
-    if output:
-        check_picture(output, overwrite)
     model, dataset = fastlm.load(model_name), fastlm.read_dataset(data, boxes)
+    inputs = [model_name, *files_of(data, boxes, dataset)]
+    if output:
+        check_picture(output, overwrite, inputs)
     pictures = []
     if overlays:
         overlays.mkdir(parents=True, exist_ok=True)
         ranks = range(1, min(worst or 10, len(dataset)) + 1)
         pictures = [overlays / f"worst-{rank:03}.jpg" for rank in ranks]
     for path in pictures:
-        check_picture(path, overwrite)
+        check_picture(path, overwrite, inputs)
     report = fastlm.evaluate(model, dataset, normaliser, trim, threshold)
     click.echo(report)
     if output:

@@ -2,10 +2,14 @@
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from fastlm.io.output import AnyPath, check_output
+
+if TYPE_CHECKING:
+    from fastlm.dataset import Dataset
 
 PATH = click.Path(path_type=Path)
 
@@ -40,3 +44,8 @@ def check_picture(path: Path, overwrite: bool, inputs: Iterable[AnyPath | None] 
     if path.suffix.lower() not in (".png", ".jpg", ".jpeg"):
         raise ValueError(f"{path}: a picture's name must end in .png or .jpg")
     check_output(path, overwrite, inputs)
+
+
+def files_of(labels: Path, boxes: Path | None, dataset: "Dataset") -> list[AnyPath | None]:
+    """List the files that a data set was read from. A .pts file is its row's origin."""
+    return [labels, boxes, *dataset.images, *(dataset.origins or ())]

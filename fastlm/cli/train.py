@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 import fastlm
-from fastlm.cli.options import PATH, overwrite_option, threads_option
+from fastlm.cli.options import PATH, files_of, overwrite_option, threads_option
 from fastlm.io.output import check_output
 
 
@@ -88,12 +88,14 @@ def train(
         raise click.UsageError(f"--set takes the method's own settings, and {name!r} is not one")
     if test_boxes and not test:
         raise click.UsageError("--test-boxes needs --test")
-    check_output(output, overwrite)
     dataset = fastlm.read_dataset(data, boxes)
+    inputs = files_of(data, boxes, dataset)
     if test:
         tested = fastlm.read_dataset(test, test_boxes)
         if (count := tested.points.shape[1]) != dataset.points.shape[1]:
             raise ValueError(f"{test} has {count} landmarks, {data} has {dataset.points.shape[1]}")
+        inputs += files_of(test, test_boxes, tested)
+    check_output(output, overwrite, inputs)
     checkpoint = output.with_name(f"{output.name}.checkpoint")
     if checkpoint.exists():
         click.echo(f"Resuming from {checkpoint}", err=True)
