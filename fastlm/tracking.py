@@ -201,7 +201,7 @@ class Tracker:
         shapes = [track.shape for track in tracks]
         for row, track in enumerate(tracks if self._smooth else ()):
             if track.filter is None:
-                track.filter = ShapeFilter(track.shape)
+                track.filter = ShapeFilter(track.shape, markup)
             else:
                 shapes[row] = track.filter.update(track.shape, self._interval)
         points = self._points(shapes)

@@ -13,7 +13,7 @@ import numpy as np
 import fastlm
 from fastlm.io.video import Video, opencv
 from peers.timing import print_table, time_in_turns
-from tests.scenes import MIDDLE, follow, jitter, lag, noisy, scene, shapes_of
+from tests.scenes import MIDDLE, follow, jitter, lag, noisy, scene, shapes_of, strays
 
 
 def clip_rows(model, clips):
@@ -80,6 +80,8 @@ def lag_rows(model, clips):
             for choice in (True, False)
         )
         yield f"Lag behind unfiltered points: {name}", f"{lag(smooth, raw):.2f} frames"
+        yaw, eyes = strays(smooth, raw)
+        yield f"Most yaw and eye ratio lost to the filter: {name}", f"{yaw:.1f}°, {eyes:.3f}"
 
 
 def crop_rows(model):

@@ -6,7 +6,9 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 from skimage import data
 
-from fastlm.geometry import as_complex
+from fastlm.geometry import as_complex, as_points
+from fastlm.markup import FACE68
+from fastlm.pose import head_pose
 
 MIDDLE = 320 + 240j
 _FACE, _REACH = 224 + 122j, 100  # the centre of the astronaut's head, and the radius cut around it
@@ -64,3 +66,16 @@ def lag(shapes, truth):
     """Return the delay, in frames, that best explains how complex shapes miss the true ones."""
     velocity = np.gradient(truth, axis=0)
     return ((truth - shapes) * velocity.conj()).real.sum() / (abs(velocity) ** 2).sum()
+
+
+def opening(rings):
+    """Return the height over the width of complex (frames, k) outlines that start at a corner."""
+    half = rings.shape[1] // 2
+    return abs(rings[:, 1:half] - rings[:, :half:-1]).mean(1) / abs(rings[:, 0] - rings[:, half])
+
+
+def strays(shapes, fits):
+    """Return the most that 68-point shapes differ from fits in yaw, and in an eye's opening."""
+    yaws = [head_pose(as_points(each), FACE68)[:, 0] for each in (shapes, fits)]
+    eyes = [opening(each[:, 36:48].reshape(-1, 6)) for each in (shapes, fits)]
+    return abs(np.subtract(*yaws)).max(), abs(np.subtract(*eyes)).max()

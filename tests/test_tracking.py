@@ -3,12 +3,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageDraw
-from scenes import MIDDLE, follow, jitter, lag, noisy, scene, shapes_of
+from scenes import MIDDLE, follow, jitter, lag, noisy, opening, scene, shapes_of, strays
 
 import fastlm
 from fastlm import Tracker
 from fastlm.geometry import as_complex, as_points
+from fastlm.io.video import Video
+from fastlm.markup import FACE68, Markup
 from fastlm.model import BUNDLED
+from fastlm.pose import MEAN_FACE, STIFF
 from fastlm.smoothing import ShapeFilter
 
 LEFT, RIGHT = 140 + 240j, 500 + 240j
@@ -28,8 +31,8 @@ def centres(faces):
     return as_complex(faces.points.mean(1))
 
 
-def filtered(shapes, interval=1 / 30):
-    smoother = ShapeFilter(shapes[0])
+def filtered(shapes, interval=1 / 30, markup=None):
+    smoother = ShapeFilter(shapes[0], markup or Markup("plain", shapes.shape[1]))
     return np.array([smoother.update(shape, interval) for shape in shapes.astype(np.complex64)])
 
 
@@ -53,6 +56,46 @@ def test_the_filter_passes_a_blink_and_holds_the_rest():
     shapes[40:44, :2] += np.array([[2j], [5j], [5j], [2j]])
     moves = abs(filtered(shapes) - RING)[40:]
     assert moves[:, :2].max() > 4.5 and moves[:, 2:].mean() < 0.3
+
+
+def assert_faithful(smooth, raw):
+    yaw, eyes = strays(smooth, raw)
+    assert yaw < 4 and eyes < 0.05
+
+
+@given(st.sampled_from([5, 12, 30, 240]), st.floats(0.1, 30), st.floats(0, 2), st.integers(0, 99))
+def test_the_filter_keeps_to_any_turn_and_blink(model, fps, step, noise, seed):
+    random = np.random.default_rng(seed)
+    face = shapes_of([model.align(scene(MIDDLE))])[0]
+    face, depth = face - face.mean(), np.full(68, 10.0)
+    depth[list(STIFF)] = MEAN_FACE[:, 2] * abs(face[45] - face[36])
+    yaws = np.radians(60) * np.sin(np.radians(step) * np.arange(60))[:, None]
+    shapes = face.real * np.cos(yaws) + depth * np.sin(yaws) + 1j * face.imag
+    shapes[:, [37, 38, 43, 44]] += random.random((60, 1)) ** 4 * (face[41] - face[37])
+    shapes += random.normal(0, noise, (60, 68, 2)) @ [1, 1j]
+    assert_faithful(filtered(shapes, 1 / fps, FACE68), shapes)
+
+
+def test_the_filter_keeps_to_a_mesh():
+    random, eye = np.random.default_rng(0), (*range(100, 132, 2), 100)
+    shapes = np.tile(random.normal(0, 30, (478, 2)) @ [1, 1j], (40, 1))
+    angles, lids = np.arange(16) * np.pi / 8, 3 * abs(np.cos(np.arange(40) / 3))[:, None]
+    shapes[:, eye[:-1]] = 8 * np.cos(angles) + 1j * lids * np.sin(angles)
+    shapes[20:, 200:] *= 1 + 0.03 * np.arange(20)[:, None]
+    shapes += random.normal(0, 0.5, (40, 478, 2)) @ [1, 1j]
+    smooth = filtered(shapes, markup=Markup("mesh", 478, outlines=(eye,)))
+    assert abs(opening(smooth[:, eye[:-1]]) - opening(shapes[:, eye[:-1]])).max() < 0.05
+    assert (abs(smooth - shapes).max(1) < 0.125 * shapes.std(1)).all()
+
+
+@pytest.mark.parametrize("name", ["head-turns.gif", "walk.mkv", "book.mkv"])
+def test_smoothing_keeps_to_the_head_and_eyes_in_a_real_clip(model, data_dir, name):
+    pytest.importorskip("av")
+    with Video(data_dir / "video" / name) as video:
+        frames = [frame.image for frame in video]
+    for fps in 12, 30:
+        smooth, raw = (follow(Tracker(model, smooth=each), frames, fps) for each in (True, False))
+        assert_faithful(shapes_of(smooth), shapes_of(raw))
 
 
 def test_the_filter_takes_a_shape_with_no_extent():
@@ -237,9 +280,7 @@ def test_bad_input(model):
 
 @pytest.mark.parametrize("name", ["book", "sister", "walk"])
 def test_holds_the_face_through_a_real_clip(model, data_dir, name):
-    pytest.importorskip("cv2")
-    from fastlm.io.video import Video
-
+    pytest.importorskip("av")
     tracker = Tracker(model)
     with Video(data_dir / "video" / f"{name}.mkv") as video:
         results = [tracker.update(*frame) for frame in video]
