@@ -5,6 +5,7 @@ A video gives a folder for each tracked face.
 """
 
 import argparse
+import os
 import sys
 from pathlib import Path
 
@@ -38,7 +39,7 @@ def in_video(model, source):
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("source", type=Path, help="a folder, a video or a camera's number")
+    parser.add_argument("source", help="a folder, a video, or a camera's number or address")
     parser.add_argument("output", type=Path, help="a new folder")
     parser.add_argument("--size", type=int, default=112)
     parser.add_argument("--padding", type=float, default=0.0)
@@ -47,7 +48,7 @@ def main(arguments=None):
     try:
         if options.output.exists():
             raise FileExistsError(f"{options.output} already exists; name a new folder")
-        found = in_photos(model, source) if source.is_dir() else in_video(model, str(source))
+        found = in_photos(model, Path(source)) if os.path.isdir(source) else in_video(model, source)
         for image, faces, names in found:
             crops = faces.crops(image, options.size, options.padding)
             for name, crop in zip(names, crops.images, strict=True):

@@ -1,6 +1,6 @@
 """Measure how open the eyes and the mouth are, and count blinks. Prints CSV; Ctrl-C stops.
 
-Usage: python examples/blinks.py [CAMERA_NUMBER | VIDEO] > blinks.csv
+Usage: python examples/blinks.py [CAMERA_NUMBER | URL | VIDEO] > blinks.csv
 """
 
 import argparse
@@ -55,7 +55,9 @@ def measure(video):
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("source", nargs="?", default="0", help="a camera's number or a video")
+    parser.add_argument(
+        "source", nargs="?", default="0", help="a camera's number or URL, or a file"
+    )
     try:
         with Video(parser.parse_args(arguments).source) as video:
             measure(video)

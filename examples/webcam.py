@@ -1,6 +1,6 @@
 """A live landmark overlay with the frame rate. M switches method, S smoothing, and Q quits.
 
-Usage: python examples/webcam.py [CAMERA_NUMBER | VIDEO] [--models MODEL ...]
+Usage: python examples/webcam.py [CAMERA_NUMBER | URL | VIDEO] [--models MODEL ...]
 """
 
 import argparse
@@ -48,7 +48,9 @@ def watch(video, window, names):
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("source", nargs="?", default="0", help="a camera's number or a video")
+    parser.add_argument(
+        "source", nargs="?", default="0", help="a camera's number or URL, or a file"
+    )
     parser.add_argument("--models", nargs="+", default=BUNDLED, help="what M switches between")
     options = parser.parse_args(arguments)
     try:

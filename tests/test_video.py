@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from click.testing import CliRunner
+from footage import encode
 from PIL import Image
 from scenes import MIDDLE, scene
 
@@ -21,6 +22,7 @@ from fastlm.cli import main
 from fastlm.io.video import CODECS, Video, write_video
 
 cv2 = pytest.importorskip("cv2")
+pytest.importorskip("av")
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 TRACK = "-c", "from fastlm.cli import main; main()", "track"
@@ -103,11 +105,37 @@ def test_a_full_disk_is_an_error(name, capfd):
     assert not os.listdir() and not capfd.readouterr().err
 
 
-def test_a_cut_file_gives_a_warning(caplog):
-    data = save(Path("a.avi"), [scene()[:96, :128]] * 40).read_bytes()
-    assert len(load("a.avi")) == 40 and not caplog.text
-    Path("a.avi").write_bytes(data[: len(data) // 2])
-    assert 10 < len(load("a.avi")) < 30 and "may be damaged" in caplog.text
+def test_a_cut_file_fails_and_keeps_the_work(clip):
+    data = save(Path("cut.avi"), [frame.image for frame in load(clip)]).read_bytes()
+    Path("cut.avi").write_bytes(data[: len(data) * 9 // 10])
+    result = track("cut.avi", "-o", "a.csv", "-o", "a.mp4")
+    assert result.exit_code == 1 and "cut.avi is cut short" in result.stderr
+    assert 10 <= len(rows_of("a.csv")) == len(load("a.mp4")) < 12
+
+
+def test_track_gives_each_frames_own_pixels_and_time():
+    small, large = scene(MIDDLE), np.asarray(Image.fromarray(scene(MIDDLE)).resize((960, 720)))
+    times = np.array([0, 0.04, 0.08, 1, 1.5, 1.54])
+    encode("first.ts", [small] * 3, 9 + times[:3])
+    encode("second.ts", [large] * 3, 9 + times[3:])
+    Path("a.ts").write_bytes(Path("first.ts").read_bytes() + Path("second.ts").read_bytes())
+    assert track("a.ts", "-o", "a.csv", "-o", "a.mp4").exit_code == 0
+    noses = np.array([[row["x30"], row["y30"]] for row in rows_of("a.csv")], float)
+    np.testing.assert_allclose(noses[3:], 1.5 * noses[:3], atol=3)
+    np.testing.assert_allclose([frame.time for frame in load("a.mp4")], times, atol=1e-3)
+
+
+@pytest.mark.parametrize("option", ["--model", "--yunet"])
+@pytest.mark.parametrize("name", ["input.csv", "input.mp4", "link.csv"])
+def test_no_output_replaces_a_model(clip, option, name):
+    source = Path(name.replace("link.csv", "input.bin"))
+    fastlm.load().save(source)
+    if name == "link.csv":
+        os.link(source, name)
+    before = source.read_bytes()
+    result = track(clip, option, source, "-o", name, "--overwrite")
+    assert result.exit_code == 1 and "would replace the input" in result.stderr
+    assert Path(name).read_bytes() == before
 
 
 def test_track_writes_a_table_and_a_video(clip):
@@ -135,7 +163,7 @@ def test_track_writes_a_table_and_a_video(clip):
     [
         ("clip.mp4 -o old.csv", "--overwrite"),
         ("clip.mp4 -o a.csv -o old.mp4", "--overwrite"),
-        ("clip.mp4 -o ./clip.mp4 --overwrite", "the video being read"),
+        ("clip.mp4 -o ./clip.mp4 --overwrite", "would replace the input"),
         ("clip.mp4 -o a.gif", "must end in"),
         ("clip.mp4 -o a.csv -o b.csv", "at most one"),
         ("clip.mp4 -o nowhere/a.mp4", "cannot be written"),
@@ -157,7 +185,7 @@ def test_track_refuses_and_loses_nothing(clip, camera, capfd, arguments, message
 
 
 def test_an_unplugged_camera_keeps_its_recording_true_to_the_clock(camera, monkeypatch):
-    monkeypatch.setattr("fastlm.io.video.monotonic", iter(np.arange(99) * 0.08).__next__)
+    monkeypatch.setattr("fastlm.io.video.cameras.monotonic", iter(np.arange(99) * 0.08).__next__)
     result = track(0, "-o", "a.csv", "-o", "a.mp4")
     assert result.exit_code == 1 and "camera 0" in result.stderr
     rows = rows_of("a.csv")
@@ -182,7 +210,10 @@ def test_a_missing_extra_or_a_headless_opencv_names_the_remedy(clip, monkeypatch
     monkeypatch.setattr(cv2, "currentUIFramework", lambda: "")
     assert "replace opencv-python-headless" in track(clip).stderr
     monkeypatch.setitem(sys.modules, "cv2", None)
-    assert "fastlm[video]: pip install opencv-python" in track(clip, "-o", "a.csv").stderr
+    assert "fastlm[video]: pip install opencv-python" in track(clip).stderr
+    assert track(clip, "-o", "a.mp4").exit_code == 0
+    monkeypatch.setitem(sys.modules, "av", None)
+    assert "fastlm[video]: pip install av" in track(clip, "-o", "a.csv").stderr
     with pytest.raises(SystemExit, match=r"fastlm\[video\]"):
         example("webcam", clip)
 
@@ -277,7 +308,9 @@ def press(process, display, keys):
         return subprocess.check_output(["xdotool", *arguments], env=environment, timeout=60)
 
     try:
+        deadline = time.monotonic() + 120
         while np.ptp(np.asarray(ImageGrab.grab(xdisplay=display)), axis=2).max() < 150:  # grey
+            assert time.monotonic() < deadline
             assert process.poll() is None, process.stdout.read()
             time.sleep(0.1)
         window = xdotool("search", "--sync", "--onlyvisible", "--name", "^fastlm$").split()[0]

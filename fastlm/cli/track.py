@@ -10,7 +10,8 @@ from typing import IO, TYPE_CHECKING
 import click
 
 import fastlm
-from fastlm.cli.options import PATH, check_output, model_option, overwrite_option, threads_option
+from fastlm.cli.options import PATH, model_option, overwrite_option, threads_option
+from fastlm.io.output import AnyPath, check_output
 
 if TYPE_CHECKING:
     from fastlm.faces import Faces
@@ -51,13 +52,15 @@ def track(
 ) -> None:
     """Follow the faces in a video or a camera.
 
-    SOURCE is a video file, or a camera's number such as 0. Ctrl-C ends a camera's recording and
-    keeps it.
+    SOURCE is a video file, a camera's number such as 0, or a camera's http:// or rtsp:// address.
+    Ctrl-C ends a camera's recording and keeps it.
     """
     from fastlm.io.atomic import atomic_write
     from fastlm.io.video import Video, Window, write_video
 
-    table_path, video_path = _sort_outputs(outputs, source, overwrite)
+    bundled = Path(fastlm.__file__).with_name("models").iterdir()
+    inputs: list[AnyPath | None] = [source, model_name, yunet, *bundled]
+    table_path, video_path = _sort_outputs(outputs, inputs, overwrite)
     model, detector = fastlm.load(model_name), None
     if yunet:
         from fastlm.detection.yunet import YuNet
@@ -77,7 +80,7 @@ def track(
 
 
 def _sort_outputs(
-    outputs: tuple[Path, ...], source: str, overwrite: bool
+    outputs: tuple[Path, ...], inputs: list[AnyPath | None], overwrite: bool
 ) -> tuple[Path | None, Path | None]:
     """Return the table's and the video's path, once it is clear that they may be written."""
     from fastlm.io.video import CODECS
@@ -90,12 +93,12 @@ def _sort_outputs(
             videos.append(path)
         else:
             raise ValueError(f"{path}: the output must end in one of .csv, {', '.join(CODECS)}")
-        if path.exists() and os.path.exists(source) and path.samefile(source):
-            raise ValueError(f"{path} is the video being read; choose another name")
         if path != _STANDARD_OUTPUT:
-            check_output(path, overwrite)
+            check_output(path, overwrite, inputs)
     if len(tables) > 1 or len(videos) > 1:
         raise ValueError("-o takes at most one table and one video")
+    if len({os.path.realpath(path) for path in outputs}) < len(outputs):
+        raise ValueError(f"{tables[0]} and {videos[0]} are one file; choose another name")
     return next(iter(tables), None), next(iter(videos), None)
 
 
@@ -103,19 +106,19 @@ def _run(
     tracker: "Tracker",
     video: "Video",
     table: IO[str] | None,
-    record: Callable[[object], None] | None,
+    record: Callable[[object, float], None] | None,
     window: "Window | None",
 ) -> OSError | None:
-    """Track to the end. A camera can't be replayed, so its fault is returned and its work kept."""
+    """Track to the end. A fault of the source is returned, so that the work before it is kept."""
     from tqdm import tqdm
 
-    from fastlm.io.video import CameraError
+    from fastlm.io.video import CameraError, DamagedVideoError
 
     markup = tracker.model.markup
     if table:
         table.write(_header(markup))
-    n_frames = n_with_faces = n_recorded = 0
-    fault = None
+    n_frames = n_with_faces = 0
+    fault: OSError | None = None
     hidden = True if table and table.isatty() else None  # None hides it unless on a terminal
     try:
         for image, time in tqdm(video, total=video.n_frames, unit="frame", disable=hidden):
@@ -126,18 +129,19 @@ def _run(
                     table.flush()
             n_frames, n_with_faces = n_frames + 1, n_with_faces + bool(faces)
             picture = faces.draw(image) if record or window else None
-            # A camera seldom keeps its nominal rate: repeat or skip frames to keep to the clock.
-            while record and n_recorded < (round(time * video.fps) + 1 if video.live else n_frames):
-                record(picture)
-                n_recorded += 1
+            if record:
+                record(picture, time)
             if window:
                 window.show(picture, time)
                 if window.closed:
                     break
-    except (KeyboardInterrupt, CameraError) as error:
-        if not video.live or not n_frames:
+    except (CameraError, DamagedVideoError) as error:
+        if not n_frames:
             raise
-        fault = error if isinstance(error, CameraError) else None
+        fault = error
+    except KeyboardInterrupt:
+        if not video.live or not n_frames:  # only a camera can't be replayed
+            raise
     click.echo(f"Frames: {n_frames:,} ({n_with_faces:,} with a face).", err=True)
     return fault
 
