@@ -9,7 +9,7 @@ import numpy as np
 
 from fastlm.faces import Faces
 from fastlm.geometry import bounding_boxes
-from fastlm.io.images import as_array, as_rgb8
+from fastlm.io.images import as_array, as_rgb8, is_array
 from fastlm.model import Model, bundled_detector, check_candidates
 from fastlm.smoothing import ShapeFilter
 from fastlm.sources import sources_for
@@ -91,7 +91,7 @@ class Tracker:
         self._follow(image)
         if self._detector is not None:
             if self._phase == 0:
-                rgb = as_rgb8(image, self._channels if isinstance(frame, np.ndarray) else "rgb")
+                rgb = as_rgb8(image, self._channels if is_array(frame) else "rgb")
                 boxes = self._detector(rgb)
                 self._admit(self.model.align(image, boxes, box_format=self._box_format))
         elif self.model.finds_faces:
