@@ -8,12 +8,13 @@ from PIL import Image
 from skimage.data import astronaut
 
 import fastlm
-from fastlm.cascade.stages import Cascade, observe
-from fastlm.geometry import as_complex
-from fastlm.kernels.warp import warp_crops
+from fastlm.cascade.fitting import Cascade
+from fastlm.core.geometry import as_complex
+from fastlm.core.sources import sources_for
+from fastlm.kernels.image.warp import warp_crops
 from fastlm.learning.network import Network
 from fastlm.learning.samples import Augmentation
-from fastlm.sources import sources_for
+from fastlm.network.stages import observe
 from fastlm.training import prepare
 
 BOX = np.array([[178, 85, 272, 178]], np.float32)

@@ -7,9 +7,9 @@ import fastlm
 from fastlm.clm.consensus import Trials
 from fastlm.clm.experts import Experts
 from fastlm.clm.svm import solve_svm
-from fastlm.geometry import as_complex, mean_shape
-from fastlm.kernels.responses import describe_probes
-from fastlm.sources import sources_for
+from fastlm.core.geometry import as_complex, mean_shape
+from fastlm.core.sources import sources_for
+from fastlm.kernels.clm.responses import describe_probes
 
 BOX = 178, 84, 272, 178
 COUNT = 100

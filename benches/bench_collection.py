@@ -12,9 +12,9 @@ from PIL import Image
 from skimage.data import astronaut
 
 import fastlm
+from fastlm.batch.listing import list_photos
+from fastlm.batch.results import WRITERS, Result
 from fastlm.io.images import read_reduced
-from fastlm.io.listing import list_photos
-from fastlm.io.results import WRITERS, Result
 
 
 class InFolder:

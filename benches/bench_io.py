@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from fastlm import Dataset, read_dataset, write_dataset
-from fastlm.boxes import as_boxes
+from fastlm.core.boxes import as_boxes
 from fastlm.evaluation import compare
 from fastlm.io.images import as_array
 from fastlm.markup import FACE68

@@ -2,12 +2,14 @@
 
 import numpy as np
 
-from fastlm import LSSA, geometry, spectral
-from fastlm.kernels.jit import kernel
-from fastlm.kernels.lasso import lasso
-from fastlm.kernels.local_maps import local_costs
-from fastlm.kernels.nearest import TILE, scan, tile
-from fastlm.kernels.rows import WIDTH
+from fastlm import LSSA
+from fastlm.core import geometry
+from fastlm.kernels.runtime.jit import kernel
+from fastlm.kernels.runtime.rows import WIDTH
+from fastlm.kernels.shape.local_maps import local_costs
+from fastlm.kernels.shape.nearest import TILE, scan, tile
+from fastlm.kernels.sparse.lasso import lasso
+from fastlm.manifold import spectral
 from fastlm.priors import KINDS, ShapePrior
 
 

@@ -15,13 +15,13 @@ from threadpoolctl import threadpool_limits
 
 import fastlm
 from fastlm.clm.training import train_clm
+from fastlm.core.geometry import as_points, bounding_boxes, box_frames
+from fastlm.core.sources import sources_for
 from fastlm.evaluation import compare
-from fastlm.geometry import as_points, bounding_boxes, box_frames
 from fastlm.io.images import as_array
 from fastlm.learning.run import Run
 from fastlm.model import GIVEN
 from fastlm.priors import KINDS, ShapePrior
-from fastlm.sources import sources_for
 from fastlm.training import prepare
 
 # The annotations and boxes for training, then for testing.

@@ -19,11 +19,11 @@ import fastlm
 from fastlm.cascade.sparse import SparseCascade
 from fastlm.cascade.train_sdm import train_sdm
 from fastlm.cascade.train_sparse import PUBLISHED, train_sparse
+from fastlm.core.geometry import as_points, bounding_boxes, box_frames
+from fastlm.core.sources import sources_for
 from fastlm.evaluation import compare
-from fastlm.geometry import as_points, bounding_boxes, box_frames
 from fastlm.io.images import as_array
 from fastlm.learning.run import Run
-from fastlm.sources import sources_for
 from fastlm.training import prepare
 
 TRIMS = 0, 0.05, 0.1, 0.15, 0.2, 0.25

@@ -9,9 +9,9 @@ __version__ = "0.1.0"
 
 # Names load on first use, so that `import fastlm` and `fastlm --help` don't wait for Numba.
 _HOMES = {
-    "Dataset": "dataset",
-    "Faces": "faces",
-    "LSSA": "manifold",
+    "Dataset": "core.dataset",
+    "Faces": "faces.result",
+    "LSSA": "manifold.lssa",
     "Markup": "markup",
     "Model": "model",
     "Report": "evaluation",
@@ -21,7 +21,7 @@ _HOMES = {
     "evaluate": "evaluation",
     "load": "model",
     "read_dataset": "io.annotations",
-    "set_threads": "kernels.jit",
+    "set_threads": "kernels.runtime.jit",
     "train": "training",
     "write_dataset": "io.annotations",
 }
@@ -35,7 +35,7 @@ def _submodule(package: str, name: str) -> Any:
 
 
 # These hold nothing but modules, which load on first use too, as in `fastlm.io.video.Video`.
-for _package in "fastlm.cascade", "fastlm.clm", "fastlm.detection", "fastlm.io", "fastlm.learning":
+for _package in "fastlm.cascade", "fastlm.detection", "fastlm.io":
     vars(import_module(_package))["__getattr__"] = partial(_submodule, _package)
 
 

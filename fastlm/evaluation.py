@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from fastlm.dataset import Dataset
-from fastlm.drawing import plot_ced
-from fastlm.geometry import bounding_boxes, box_frames
+from fastlm.core.dataset import Dataset
+from fastlm.core.geometry import bounding_boxes, box_frames
+from fastlm.faces.drawing import plot_ced
 from fastlm.io.annotations.frames import check_in_pixels
 from fastlm.markup import Markup
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastlm.geometry import as_complex, fit_similarity, mean_shape
+from fastlm.core.geometry import as_complex, fit_similarity, mean_shape
 
 MAX_POINTS = 4096
 

@@ -9,20 +9,20 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastlm.aligner import Aligner
-from fastlm.boxes import MAX_COORDINATE, as_box_batch, as_boxes, boxes_of_image
-from fastlm.cascade.stages import Stage
-from fastlm.faces import Faces
-from fastlm.geometry import as_complex, as_points, bounding_boxes, box_frames
+from fastlm.alignment.aligner import Aligner
+from fastlm.alignment.methods import fitter_class
+from fastlm.core.boxes import MAX_COORDINATE, as_box_batch, as_boxes, boxes_of_image
+from fastlm.core.geometry import as_complex, as_points, bounding_boxes, box_frames
+from fastlm.core.nesting import nest, unnest
+from fastlm.core.sources import direct_row, sources_for
+from fastlm.core.stored import take
+from fastlm.faces.result import Faces
 from fastlm.io.archive import digest, read_archive, write_archive
 from fastlm.io.images import as_array, as_rgb8, check_channels, is_array, whole_box
 from fastlm.io.opening import is_file
-from fastlm.kernels.cascade import place_in_boxes
+from fastlm.kernels.network.cascade import place_in_boxes
 from fastlm.markup import Markup
-from fastlm.methods import fitter_class
-from fastlm.nesting import nest, unnest
-from fastlm.sources import direct_row, sources_for
-from fastlm.stored import take
+from fastlm.network.stages import Stage
 
 if TYPE_CHECKING:
     from fastlm.detection.detector import Detector

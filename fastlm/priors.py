@@ -5,12 +5,12 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastlm import geometry
-from fastlm.kernels.linear_shape import POSE
-from fastlm.kernels.nearest import tile
-from fastlm.kernels.rows import WIDTH
-from fastlm.kernels.shape_prior import ADJACENT, ALL_IMAGES, ALL_SHAPES, LINEAR, fit_shapes
-from fastlm.stored import take
+from fastlm.core import geometry
+from fastlm.core.stored import take
+from fastlm.kernels.runtime.rows import WIDTH
+from fastlm.kernels.shape.linear_shape import POSE
+from fastlm.kernels.shape.nearest import tile
+from fastlm.kernels.shape.shape_prior import ADJACENT, ALL_IMAGES, ALL_SHAPES, LINEAR, fit_shapes
 
 # Each kind's strategy and default sparsity. Files store a kind as its position here.
 _KINDS = {
@@ -253,7 +253,7 @@ def _describe(mean: np.ndarray, changes: np.ndarray, kind: str, seed: int) -> di
 
 def _embed(codes: np.ndarray, kind: str) -> tuple[np.ndarray, np.ndarray]:
     """Return the neighbourhoods of (n, modes) codes, and an embedding with the codes' spread."""
-    from fastlm import manifold, spectral  # fitting needs no SciPy
+    from fastlm.manifold import lssa, spectral  # fitting needs no SciPy
 
     neighbourhoods = spectral.find_neighbourhoods(codes, min(_NEIGHBOURS, len(codes) - 1))
     size = neighbourhoods.shape[1]
@@ -266,6 +266,6 @@ def _embed(codes: np.ndarray, kind: str) -> tuple[np.ndarray, np.ndarray]:
         # Finding neighbours takes few dimensions; rebuilding a shape from its image takes all.
         dimensions = _LSSA_DIMENSIONS if kind == "lssa" else _MODES
         dimensions = min(dimensions, codes.shape[1], len(codes) - 1)
-        matrix = manifold.alignment_matrix(np.c_[np.ones(len(codes)), codes], neighbourhoods)
+        matrix = lssa.alignment_matrix(np.c_[np.ones(len(codes)), codes], neighbourhoods)
     vectors = spectral.lowest_eigenvectors(spectral.connect(matrix, codes), dimensions)[1]
     return neighbourhoods, vectors * (np.linalg.norm(codes) / np.sqrt(dimensions))

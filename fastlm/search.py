@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 from fastlm.cascade.ridge import check_count
 from fastlm.cascade.sparse import MAX_SETS
 from fastlm.cascade.train_sparse import Parameters, check_sets, train_sparse
-from fastlm.dataset import Dataset
+from fastlm.core.dataset import Dataset
 from fastlm.learning.run import Run
 from fastlm.training import prepare, validation_error, with_defaults
 

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import csc_array, csr_array
 
-from fastlm.kernels.ksvd import main_direction, subtract_codes, update_atoms
-from fastlm.kernels.omp import Prepared, code_signals, prepare
+from fastlm.kernels.sparse.ksvd import main_direction, subtract_codes, update_atoms
+from fastlm.kernels.sparse.omp import Prepared, code_signals, prepare
 
 __all__ = ["LearnedDictionary", "ksvd", "omp"]
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from fastlm.faces import Faces
-from fastlm.geometry import bounding_boxes
+from fastlm.core.geometry import bounding_boxes
+from fastlm.core.sources import sources_for
+from fastlm.faces.result import Faces
+from fastlm.faces.smoothing import ShapeFilter
 from fastlm.io.images import as_array, as_rgb8, is_array
 from fastlm.model import Model, bundled_detector, check_candidates
-from fastlm.smoothing import ShapeFilter
-from fastlm.sources import sources_for
 
 # The scores needed to stay in view, to start from a detection, and to return without one.
 _HELD, _NEW, _SURE = 0.3, 0.5, 0.8

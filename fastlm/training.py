@@ -12,21 +12,22 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from fastlm import __version__
-from fastlm.aligner import Aligner
-from fastlm.boxes import MAX_COORDINATE, as_boxes
-from fastlm.cascade.train_judge import train_judge
-from fastlm.dataset import Dataset
-from fastlm.geometry import as_complex, mean_shape
+from fastlm.alignment.aligner import Aligner
+from fastlm.alignment.methods import trainer
+from fastlm.core.boxes import MAX_COORDINATE, as_boxes
+from fastlm.core.dataset import Dataset
+from fastlm.core.geometry import as_complex, mean_shape
 from fastlm.io.annotations.frames import check_in_pixels
 from fastlm.io.archive import digest, read_archive, write_archive
 from fastlm.io.images import as_array, whole_box
 from fastlm.learning.crops import cut_crops
+from fastlm.learning.judge import train_judge
+from fastlm.learning.placement import Placement, learn_placement
 from fastlm.learning.run import Run
 from fastlm.learning.samples import Sampler
 from fastlm.markup import infer_markup
-from fastlm.methods import Fitter, trainer
-from fastlm.model import Model
-from fastlm.placement import Placement, learn_placement
+from fastlm.model import Model, load
+from fastlm.network.fitter import Fitter
 
 MAX_LANDMARKS = 1024
 _MAX_HELD_OUT = 200
@@ -111,7 +112,9 @@ def prepare(
     _check(data)
     markup = infer_markup(data.points, mirror)
     mean = as_complex(mean_shape(data.points))
-    placement = learn_placement(data, mean, markup, faces)
+    placement = learn_placement(
+        data, mean, markup, faces, lambda images: load().align_batch(images)
+    )
     held = held_out_rows(data, validation)
 
     def sampler_of(rows: np.ndarray) -> Sampler:

@@ -1,8 +1,12 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+# For `recipes`. It goes last, so that an installed fastlm is still the one under test.
+sys.path.append(str(Path(__file__).parents[1]))
 
 settings.register_profile(
     "seeded",

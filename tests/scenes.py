@@ -6,9 +6,9 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 from skimage import data
 
-from fastlm.geometry import as_complex, as_points
+from fastlm.core.geometry import as_complex, as_points
+from fastlm.faces.pose import head_pose
 from fastlm.markup import FACE68
-from fastlm.pose import head_pose
 
 MIDDLE = 320 + 240j
 _FACE, _REACH = 224 + 122j, 100  # the centre of the astronaut's head, and the radius cut around it

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from fastlm import Dataset, evaluate
-from fastlm.drawing import draw
+from fastlm.core.geometry import bounding_boxes
 from fastlm.evaluation import compare
-from fastlm.geometry import bounding_boxes
+from fastlm.faces.drawing import draw
 from fastlm.markup import FACE7, Markup
 
 # The corners are 100 apart, the pupils 70, and the tight box is 100 x 64.

@@ -1,17 +1,18 @@
 from functools import cache
 
-import naive_manifold as naive
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from references import manifold as naive
 from sklearn.linear_model import Lasso
 
-from fastlm import geometry, priors
-from fastlm.kernels.jit import kernel
-from fastlm.kernels.lasso import lasso
-from fastlm.kernels.nearest import TILE, scan, tile
-from fastlm.kernels.rows import WIDTH
+from fastlm import priors
+from fastlm.core import geometry
+from fastlm.kernels.runtime.jit import kernel
+from fastlm.kernels.runtime.rows import WIDTH
+from fastlm.kernels.shape.nearest import TILE, scan, tile
+from fastlm.kernels.sparse.lasso import lasso
 from fastlm.priors import KINDS, ShapePrior
 
 

@@ -7,12 +7,12 @@ from scenes import MIDDLE, follow, jitter, lag, noisy, opening, scene, shapes_of
 
 import fastlm
 from fastlm import Tracker
-from fastlm.geometry import as_complex, as_points
+from fastlm.core.geometry import as_complex, as_points
+from fastlm.faces.pose import MEAN_FACE, STIFF
+from fastlm.faces.smoothing import ShapeFilter
 from fastlm.io.video import Video
 from fastlm.markup import FACE68, Markup
 from fastlm.model import BUNDLED
-from fastlm.pose import MEAN_FACE, STIFF
-from fastlm.smoothing import ShapeFilter
 
 LEFT, RIGHT = 140 + 240j, 500 + 240j
 RING = 40 * np.exp(2j * np.pi * np.arange(30) / 30)

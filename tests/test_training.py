@@ -12,11 +12,11 @@ from PIL import Image, ImageDraw, ImageFilter
 
 import fastlm
 from fastlm import training
+from fastlm.alignment.methods import METHODS
 from fastlm.cascade import train_fast
-from fastlm.geometry import as_complex, as_points, bounding_boxes, mean_shape
+from fastlm.core.geometry import as_complex, as_points, bounding_boxes, mean_shape
 from fastlm.learning import crops
 from fastlm.learning.samples import Augmentation
-from fastlm.methods import METHODS
 
 FIN = np.array([-30 - 18j, 8 - 26j, 34 - 2j, 16 + 24j, -12 + 8j])  # no symmetry
 KITE = np.array([-30j, 24 - 8j, 34j, -24 - 8j])
@@ -129,7 +129,7 @@ def test_a_checkpoint_fits_only_the_same_photos_boxes_and_faces(change, tmp_path
         raise InterruptedError("resumed" if run.resumed else "started")
 
     monkeypatch.setattr(training, "trainer", lambda method: save_and_stop)
-    monkeypatch.setattr("fastlm.placement._detected_boxes", lambda *_: ([], []))
+    monkeypatch.setattr("fastlm.learning.placement._detected_boxes", lambda *_: ([], []))
     for state in ("started", "resumed"):
         with pytest.raises(InterruptedError, match=state):
             train(data, **options)

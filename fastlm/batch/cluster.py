@@ -8,9 +8,9 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from fastlm.batch.job import Job, Task
+from fastlm.batch.results import Result
 from fastlm.batch.threads import in_order
 from fastlm.io.output import describe
-from fastlm.io.results import Result
 
 try:
     from distributed import Client, KilledWorker, WorkerPlugin, get_worker

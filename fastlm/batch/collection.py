@@ -13,21 +13,21 @@ import numpy as np
 from tqdm import tqdm
 
 from fastlm import __version__
+from fastlm.batch.destinations import OneFile, destination_for
 from fastlm.batch.fingerprint import detector_name, detector_state, file_stamp
+from fastlm.batch.gallery import CROP_ENDING, OVERLAY_ENDING, Gallery
 from fastlm.batch.job import Job, Task
+from fastlm.batch.journal import Journal, open_journal
+from fastlm.batch.listing import Listing, absolute, list_photos
 from fastlm.batch.pictures import clear, has_pictures, old_pictures
+from fastlm.batch.pts_folder import PtsFolder
+from fastlm.batch.results import Result
 from fastlm.batch.threads import on_threads
 from fastlm.detection.pyramid import checked_min_size
 from fastlm.detection.yunet import YuNet
-from fastlm.io.annotations import boxes_by_photo
+from fastlm.io.annotations.box_file import boxes_by_photo
 from fastlm.io.archive import digest
-from fastlm.io.destinations import OneFile, destination_for
-from fastlm.io.journal import Journal, open_journal
-from fastlm.io.listing import Listing, absolute, list_photos
-from fastlm.io.mirror import CROP_ENDING, OVERLAY_ENDING, Mirror
 from fastlm.io.output import AnyPath, check_not_inputs, printable
-from fastlm.io.pts_folder import PtsFolder
-from fastlm.io.results import Result
 from fastlm.model import Model, load
 
 Runner = Callable[[list[Task]], Generator[Result, None, None]]
@@ -86,7 +86,7 @@ def align_files(
     if boxes is not None:
         collection.protect(boxes)
     if isinstance(detector, YuNet):
-        collection.protect(detector.__reduce__()[1][0])
+        collection.protect(detector.path)
     return collection
 
 
@@ -141,9 +141,11 @@ class Collection:
             Replace existing output, but never an input.
         """
         job = self._with_pictures(overlays, crops)
-        mirrors = [mirror for mirror in (job.overlays, job.crops) if mirror]
+        galleries = [gallery for gallery in (job.overlays, job.crops) if gallery]
         # A shell's wildcard names an earlier run's pictures one by one, as if they were photos.
-        photos = [photo for photo in self.photos if not any(each.holds(photo) for each in mirrors)]
+        photos = [
+            photo for photo in self.photos if not any(each.holds(photo) for each in galleries)
+        ]
         photos = photos or self.photos
         inputs, markup = [*photos, *self._other_inputs], job.model.markup
         output = destination_for(path, format, photos, self._root, markup, overwrite)
@@ -222,16 +224,16 @@ class Collection:
     def _with_pictures(self, overlays: AnyPath | None, crops: AnyPath | None) -> Job:
         job = self._job
         if overlays is not None:
-            job = replace(job, overlays=Mirror(absolute(overlays), self._root, OVERLAY_ENDING))
+            job = replace(job, overlays=Gallery(absolute(overlays), self._root, OVERLAY_ENDING))
         if crops is not None:
             # This refuses a markup that gives no crops, before the work starts.
             Result.from_bytes("", b"", job.model.markup).faces.crops([])
-            job = replace(job, crops=Mirror(absolute(crops), self._root, CROP_ENDING))
+            job = replace(job, crops=Gallery(absolute(crops), self._root, CROP_ENDING))
         return job
 
     def _identity(self, job: Job) -> str:
         detector = detector_name(job.detector)
-        pictures = [mirror and mirror[:2] for mirror in (job.overlays, job.crops)]
+        pictures = [gallery and gallery[:2] for gallery in (job.overlays, job.crops)]
         options = [__version__, job.model.checksum, detector, job.min_size, pictures]
         boxes = {ascii(photo): boxes for photo, boxes in (self._boxes or {}).items()}
         return digest({"options": repr(options)}, boxes)

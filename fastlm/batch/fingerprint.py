@@ -25,8 +25,8 @@ def file_stamp(path: str) -> str:
 def detector_name(detector: Any) -> str:
     """Return a text that two detectors must share to be the same."""
     if isinstance(detector, YuNet):
-        path, *settings = detector.__reduce__()[1]
-        return f"YuNet {hashlib.sha256(Path(path).read_bytes()).hexdigest()} {settings}"
+        weights = hashlib.sha256(Path(detector.path).read_bytes()).hexdigest()
+        return f"YuNet {weights} {detector.threshold}"
     return getattr(detector, "__name__", type(detector).__name__)
 
 

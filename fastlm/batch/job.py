@@ -10,12 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from fastlm.io.images import Reduced, read_image, read_reduced, write_image
-from fastlm.io.listing import is_photo
-from fastlm.io.mirror import Mirror
+from fastlm.batch.gallery import Gallery
+from fastlm.batch.results import Result
+from fastlm.io.images import Reduced, is_photo, read_image, read_reduced, write_image
 from fastlm.io.output import describe
-from fastlm.io.results import Result
-from fastlm.kernels.jit import serially
+from fastlm.kernels.runtime.jit import serially
 from fastlm.model import Model
 
 DETAIL = 96  # Decoding shrinks no face below this many pixels, where the error starts to grow.
@@ -38,8 +37,8 @@ class Job:
     model: Model
     detector: Callable[[np.ndarray], Any] | None = None
     min_size: float | None = None
-    overlays: Mirror | None = None
-    crops: Mirror | None = None
+    overlays: Gallery | None = None
+    crops: Gallery | None = None
 
     def __call__(self, tasks: list[Task]) -> list[Result]:
         """A photo's own fault becomes its result. Any other, such as a full disk, is raised."""

@@ -3,8 +3,8 @@
 import os
 
 from fastlm.batch.job import Job
+from fastlm.batch.results import Result
 from fastlm.io.output import check_folder, check_not_inputs
-from fastlm.io.results import Result
 
 
 def has_pictures(job: Job, result: Result) -> bool:
@@ -20,9 +20,9 @@ def old_pictures(
     Those of the photos in `claims` were made by the run that is being resumed.
     """
     found: list[tuple[str, str]] = []
-    for mirror in filter(None, (job.overlays, job.crops)):
-        check_folder(mirror.folder)
-        found += ((photo, path) for photo, own in mirror.existing(photos).items() for path in own)
+    for gallery in filter(None, (job.overlays, job.crops)):
+        check_folder(gallery.folder)
+        found += ((photo, path) for photo, own in gallery.existing(photos).items() for path in own)
     check_not_inputs((path for _, path in found), inputs)
     for photo, path in found:
         if os.path.isdir(path):
@@ -34,7 +34,7 @@ def old_pictures(
 
 def clear(job: Job, pictures: set[str]) -> None:
     """Make the folders, and delete the old pictures."""
-    for mirror in filter(None, (job.overlays, job.crops)):
-        os.makedirs(mirror.folder, exist_ok=True)
+    for gallery in filter(None, (job.overlays, job.crops)):
+        os.makedirs(gallery.folder, exist_ok=True)
     for picture in pictures:
         os.remove(picture)

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from fastlm.batch.job import Job, Task
-from fastlm.io.results import Result
-from fastlm.kernels.jit import get_threads
+from fastlm.batch.results import Result
+from fastlm.kernels.runtime.jit import get_threads
 
 
 def in_order(

@@ -1,1 +1,1 @@
-"""Cascaded regression: the stages, the loop that runs them, and their training."""
+"""Cascaded regression: the methods "fast", "sdm" and "sparse", and their trainers."""

@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
-from fastlm.cascade.layers import Layer, padded
-from fastlm.cascade.stages import observe
-from fastlm.geometry import fit_similarity, spread_landmarks
-from fastlm.kernels.channels import DESCRIPTOR_SIZE
-from fastlm.kernels.jit import get_threads
-from fastlm.kernels.layers import BLOCK
+from fastlm.core.geometry import fit_similarity, spread_landmarks
+from fastlm.core.sources import Sources
+from fastlm.kernels.image.channels import DESCRIPTOR_SIZE
+from fastlm.kernels.network.layers import BLOCK
+from fastlm.kernels.runtime.jit import get_threads
 from fastlm.learning.run import Run
 from fastlm.learning.samples import Augmentation, Sampler, Samples
-from fastlm.sources import Sources
+from fastlm.network.layers import Layer, padded
+from fastlm.network.stages import observe
 
 # The radius of each stage, and the most landmarks that it reads. Further stages repeat the last.
 VIEWS = (14, 20), (20, 32), (30, 48), (38, 68), (50, 68)

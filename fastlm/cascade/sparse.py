@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastlm.cascade.layers import Layer, LayerTable, padded
-from fastlm.cascade.stages import Packed, take_view
-from fastlm.kernels.channels import DESCRIPTOR_SIZE, UNIT
-from fastlm.kernels.omp import prepare
-from fastlm.kernels.sparse_cascade import sparse_cascade, work_size
-from fastlm.nesting import nest, nest_list, unnest, unnest_list
-from fastlm.sources import Sources
-from fastlm.stored import take
+from fastlm.core.nesting import nest, nest_list, unnest, unnest_list
+from fastlm.core.sources import Sources
+from fastlm.core.stored import take
+from fastlm.kernels.image.channels import DESCRIPTOR_SIZE, UNIT
+from fastlm.kernels.network.sparse_cascade import sparse_cascade, work_size
+from fastlm.kernels.sparse.omp import prepare
+from fastlm.network.layers import Layer, LayerTable, padded
+from fastlm.network.stages import Packed, take_view
 
 MAX_ATOMS, MAX_NONZERO, MAX_STARTS, MAX_SETS, MAX_STAGES = 1024, 32, 32, 8, 16
 ATOM_BLOCK = 64  # the pursuit takes atoms in multiples of this

@@ -5,14 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastlm.cascade.layers import padded
-from fastlm.cascade.stages import Cascade, Stage, observe
-from fastlm.geometry import fit_similarity, spread_landmarks
-from fastlm.kernels.jit import get_threads, serially
-from fastlm.learning.network import Network
+from fastlm.cascade.fitting import Cascade
+from fastlm.core.geometry import fit_similarity, spread_landmarks
+from fastlm.core.nesting import nest_list, unnest_list
+from fastlm.kernels.runtime.jit import get_threads, serially
+from fastlm.learning.network import Network, rate_at
 from fastlm.learning.run import Run
 from fastlm.learning.samples import Augmentation, Sampler, Samples
-from fastlm.nesting import nest_list, unnest_list
+from fastlm.network.layers import padded
+from fastlm.network.stages import Stage, observe
 
 
 class Plan(NamedTuple):
@@ -31,12 +32,12 @@ PLANS = (
     Plan(38, None, (32, 16), (96, 128)),
 )
 BATCH = 128
-RATE, DECAY = 8e-3, 0.1
+DECAY = 0.1
 BORROWED = 0.5
 _ROUND = 400  # steps between checkpoints
 
 
-class _Learner:
+class Learner:
     def __init__(self, rng: np.random.Generator, sampler: Sampler, plan: Plan) -> None:
         self.mean, self.radius = sampler.mean, sampler.radius(plan.radius)
         self.landmarks = spread_landmarks(self.mean, plan.n_landmarks)
@@ -66,19 +67,21 @@ class _Learner:
         return Stage(self.radius, self.landmarks, *self.network.finish())
 
 
-def rate_at(step: int, n_steps: int) -> float:
-    """Warm up, then fall linearly to zero."""
-    return RATE * min((step + 1) / 20, 1.0) * (1 - step / n_steps)
-
-
 def train_fast(sampler: Sampler, run: Run, epochs: int = 200) -> Cascade:
     """Train on `epochs` new samples of each object."""
     if not isinstance(epochs, int | np.integer) or epochs < 1:
         raise ValueError(f"epochs must be a whole number from 1, not {epochs!r}")
-    learners = [_Learner(run.random(index), sampler, plan) for index, plan in enumerate(PLANS)]
+    learners = [Learner(run.random(index), sampler, plan) for index, plan in enumerate(PLANS)]
     n_samples = epochs * max(len(sampler.crops.shapes), 32)  # tiny sets still need enough steps
     batch = int(np.clip(n_samples // 500, 32, BATCH))
-    n_steps, done = -(-n_samples // batch), 0
+    return teach(learners, sampler, run, -(-n_samples // batch), batch, Augmentation())
+
+
+def teach(
+    learners: list[Learner], sampler: Sampler, run: Run, n_steps: int, batch: int, how: Augmentation
+) -> Cascade:
+    """Train the stages together, from the weights that they have."""
+    done = 0
     if run.resumed:
         done = int(run.resumed["done"])
         for learner, state in zip(learners, unnest_list("networks", run.resumed), strict=True):
@@ -87,7 +90,7 @@ def train_fast(sampler: Sampler, run: Run, epochs: int = 200) -> Cascade:
     def work(place: int, step: int, samples: Samples | None) -> Samples:
         rng = run.random(place, step, 1)
         if samples is None:
-            return sampler.draw(rng, batch, Augmentation())
+            return sampler.draw(rng, batch, how)
         return learners[place - 1].learn(samples, rate_at(step, n_steps), rng)
 
     def cascade() -> Cascade:

@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from fastlm.cascade.layers import Layer
+from fastlm.cascade.fitting import Cascade
 from fastlm.cascade.ridge import check_count, count_samples, gather, ridge
-from fastlm.cascade.stages import Cascade, Stage
+from fastlm.core.nesting import MAX_ITEMS
 from fastlm.learning.run import Run
 from fastlm.learning.samples import Sampler
-from fastlm.nesting import MAX_ITEMS
+from fastlm.network.layers import Layer
+from fastlm.network.stages import Stage
 
 _N_FEATURES = 68 * 48
 

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastlm.cascade.layers import Layer
 from fastlm.cascade.ridge import (
     VIEWS,
     Examples,
@@ -31,6 +30,7 @@ from fastlm.cascade.sparse import (
 )
 from fastlm.learning.run import Run
 from fastlm.learning.samples import Sampler
+from fastlm.network.layers import Layer
 from fastlm.sparse import ksvd, omp
 
 

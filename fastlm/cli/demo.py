@@ -1,4 +1,4 @@
-"""`fastlm demo`."""
+"""`fastlm demo`. Its photo is NASA's portrait of Eileen Collins, which is in the public domain."""
 
 from importlib.resources import files
 from pathlib import Path
@@ -21,8 +21,7 @@ def demo(output: Path | None, model_name: str, overwrite: bool) -> None:
         output, number = Path("fastlm-demo.jpg"), 2
         while output.exists() and not overwrite:
             output, number = Path(f"fastlm-demo-{number}.jpg"), number + 1
-    # `skimage.data.astronaut()` would import all of scikit-image's file readers.
-    sample = str(files("skimage") / "data" / "astronaut.png")
+    sample = str(files("fastlm") / "cli" / "demo.jpg")
     check_picture(output, overwrite, [sample, model_name])
     photo = read_image(sample)
     faces = fastlm.load(model_name).align(photo)

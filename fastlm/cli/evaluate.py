@@ -83,7 +83,7 @@ def _overlay(model: "fastlm.Model", row: "fastlm.Dataset", error: float) -> "Ima
     """Draw the result for a data set of one row."""
     import numpy as np
 
-    from fastlm.drawing import draw
+    from fastlm.faces.drawing import draw
 
     boxes = row.boxes
     if boxes is None or np.isnan(boxes).any():

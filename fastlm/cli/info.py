@@ -13,7 +13,7 @@ import fastlm
 @click.argument("model_name", metavar="[MODEL]", default="face68")
 def info(model_name: str) -> None:
     """Describe a model (by default face68) and this installation."""
-    from fastlm.kernels.jit import get_threads
+    from fastlm.kernels.runtime.jit import get_threads
 
     model = fastlm.load(model_name)
     markup = model.markup

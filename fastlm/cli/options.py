@@ -9,7 +9,7 @@ import click
 from fastlm.io.output import AnyPath, check_output
 
 if TYPE_CHECKING:
-    from fastlm.dataset import Dataset
+    from fastlm.core.dataset import Dataset
 
 PATH = click.Path(path_type=Path)
 

@@ -14,7 +14,7 @@ from fastlm.cli.options import PATH, model_option, overwrite_option, threads_opt
 from fastlm.io.output import AnyPath, check_output
 
 if TYPE_CHECKING:
-    from fastlm.faces import Faces
+    from fastlm.faces.result import Faces
     from fastlm.io.video import Video, Window
     from fastlm.markup import Markup
     from fastlm.tracking import Tracker
@@ -147,8 +147,8 @@ def _run(
 
 
 def _header(markup: "Markup") -> str:
-    from fastlm.io.annotations import BOX_COLUMNS, point_columns
-    from fastlm.pose import has_pose
+    from fastlm.faces.pose import has_pose
+    from fastlm.io.annotations.table import BOX_COLUMNS, point_columns
 
     angles = ["yaw", "pitch", "roll"] if has_pose(markup) else []
     columns = "frame", "time", "id", "score", *angles, *BOX_COLUMNS, *point_columns(markup.n_points)
@@ -159,7 +159,7 @@ def _rows(frame: int, time: float, faces: "Faces") -> str:
     """Write a row for each face, or one with empty cells if there is none."""
     import numpy as np
 
-    from fastlm.pose import has_pose
+    from fastlm.faces.pose import has_pose
 
     angles = [faces.pose()] if has_pose(faces.markup) else []
     points = faces.points.reshape(len(faces), 2 * faces.markup.n_points)

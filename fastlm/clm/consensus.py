@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastlm.clm.experts import MAX_OFFSET, Responses, take_shapes
-from fastlm.geometry import spread_landmarks
-from fastlm.kernels.consensus import find_consensus
-from fastlm.stored import take
+from fastlm.core.geometry import spread_landmarks
+from fastlm.core.stored import take
+from fastlm.kernels.clm.consensus import find_consensus
 
 MAX_TRIALS = 4096
 _N_VOTERS = 24

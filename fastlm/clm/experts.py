@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastlm.cascade.stages import MAX_RADIUS
-from fastlm.kernels.channels import DESCRIPTOR_SIZE
-from fastlm.kernels.responses import NODES, find_peaks, respond
-from fastlm.sources import Sources
-from fastlm.stored import take
+from fastlm.core.sources import Sources
+from fastlm.core.stored import take
+from fastlm.kernels.clm.responses import NODES, find_peaks, respond
+from fastlm.kernels.image.channels import DESCRIPTOR_SIZE
+from fastlm.network.stages import MAX_RADIUS
 
 MAX_VIEWS = 16
 MAX_OFFSET = 1e3  # of a stored point, in RMS radii of the mean shape

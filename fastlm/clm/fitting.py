@@ -7,10 +7,10 @@ import numpy as np
 
 from fastlm.clm.consensus import Trials
 from fastlm.clm.experts import Experts, Responses
-from fastlm.geometry import as_points
-from fastlm.nesting import nest, nest_list, unnest, unnest_list
+from fastlm.core.geometry import as_points
+from fastlm.core.nesting import nest, nest_list, unnest, unnest_list
+from fastlm.core.sources import Sources
 from fastlm.priors import ShapePrior
-from fastlm.sources import Sources
 
 _SPREAD = 1.8  # how far from its point a peak is sought, in nodes
 _STRIDE = 1.2

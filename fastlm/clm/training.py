@@ -7,19 +7,19 @@ from numbers import Integral, Real
 
 import numpy as np
 
-from fastlm.cascade.stages import MAX_RADIUS
 from fastlm.clm.consensus import Trials
 from fastlm.clm.experts import MAX_VIEWS, Experts
 from fastlm.clm.fitting import LocalModel
 from fastlm.clm.svm import solve_svm
-from fastlm.geometry import as_points, fit_similarity
-from fastlm.kernels.channels import DESCRIPTOR_SIZE, UNIT
-from fastlm.kernels.jit import get_threads
-from fastlm.kernels.responses import MARGIN, SIDE, describe_probes
-from fastlm.kernels.warp import MAX_SIDE
+from fastlm.core.geometry import as_points, fit_similarity
+from fastlm.core.nesting import MAX_ITEMS, nest_list, unnest_list
+from fastlm.kernels.clm.responses import MARGIN, SIDE, describe_probes
+from fastlm.kernels.image.channels import DESCRIPTOR_SIZE, UNIT
+from fastlm.kernels.image.warp import MAX_SIDE
+from fastlm.kernels.runtime.jit import get_threads
 from fastlm.learning.run import Run
 from fastlm.learning.samples import Augmentation, Sampler, Samples
-from fastlm.nesting import MAX_ITEMS, nest_list, unnest_list
+from fastlm.network.stages import MAX_RADIUS
 from fastlm.priors import KINDS, ShapePrior
 
 _AUGMENTATION = Augmentation(

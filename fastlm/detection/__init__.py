@@ -1,1 +1,1 @@
-"""Finding faces: the bundled detector, its training, and an adapter for YuNet."""
+"""Finding faces: the bundled detector, and an adapter for YuNet."""

@@ -5,12 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastlm.cascade.layers import Layer, LayerTable
+from fastlm.core.geometry import bounding_boxes
+from fastlm.core.nesting import nest_list, unnest_list
+from fastlm.core.sources import converted_row, direct_row
 from fastlm.detection.pyramid import checked_min_size, default_min_size, plan_tiles
-from fastlm.faces import Faces
-from fastlm.geometry import bounding_boxes
-from fastlm.kernels.channels import DESCRIPTOR_SIZE
-from fastlm.kernels.detection import (
+from fastlm.faces.result import Faces
+from fastlm.kernels.image.channels import DESCRIPTOR_SIZE
+from fastlm.kernels.image.shrink import MAX_WIDTH
+from fastlm.kernels.network.detection import (
     CENTRE_X,
     LOGIT,
     POSE_X,
@@ -21,10 +23,8 @@ from fastlm.kernels.detection import (
     keep_distinct,
     search_tiles,
 )
-from fastlm.kernels.layers import BLOCK
-from fastlm.kernels.shrink import MAX_WIDTH
-from fastlm.nesting import nest_list, unnest_list
-from fastlm.sources import converted_row, direct_row
+from fastlm.kernels.network.layers import BLOCK
+from fastlm.network.layers import Layer, LayerTable
 
 Check = Callable[[Sequence[np.ndarray], np.ndarray, np.ndarray], Faces]
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from fastlm.boxes import MAX_COORDINATE
-from fastlm.kernels.detection import HALO, PITCH, SCAN_FACE, TILE_SIDE
+from fastlm.core.boxes import MAX_COORDINATE
+from fastlm.kernels.network.detection import HALO, PITCH, SCAN_FACE, TILE_SIDE
 
 LEVEL_RATIO = 2**0.5  # between the face sizes of neighbouring levels
 SMALLEST_FACE = 16  # pixels

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fastlm.geometry import box_overlaps
+from fastlm.core.geometry import box_overlaps
 from fastlm.io.images import as_rgb8
 from fastlm.io.video import quiet_opencv
 
@@ -30,7 +30,7 @@ class YuNet:
     def __init__(self, path: str | os.PathLike[str], threshold: float = 0.8) -> None:
         if not 0 < threshold < 1:
             raise ValueError(f"threshold must lie between 0 and 1, not {threshold}")
-        self._arguments = path, threshold
+        self.path, self.threshold = path, threshold
         self._lock = threading.Lock()  # OpenCV's detector keeps the size of the image as state
         with quiet_opencv() as cv2:
             model = np.frombuffer(Path(path).read_bytes(), np.uint8)
@@ -43,7 +43,7 @@ class YuNet:
                 raise ValueError(f"{path} is not a YuNet model that this OpenCV can run") from error
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return YuNet, self._arguments
+        return YuNet, (self.path, self.threshold)
 
     def __call__(self, image: Any) -> np.ndarray:
         """Return the (n, 4) float32 boxes x0, y0, x1, y1 of the faces in an RGB image."""

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
+from fastlm.core.levels import bulk_range, eight_bit
 from fastlm.io.atomic import atomic_write
 from fastlm.io.opening import (
     FORMATS,
@@ -19,9 +20,8 @@ from fastlm.io.opening import (
     name_of,
     opened,
 )
-from fastlm.levels import bulk_range, eight_bit
 
-IMAGE_SUFFIXES = frozenset(" ".join(FORMATS.values()).split())  # In lower case.
+IMAGE_SUFFIXES = tuple(sorted(" ".join(FORMATS.values()).split()))  # In lower case.
 
 _DEEP_COLOUR = re.compile(r";16[BLN]|'RGB', 65535")  # in the arguments of Pillow's decoders
 
@@ -215,3 +215,8 @@ def whole_box(image: Any) -> tuple[float, float, float, float]:
     """Return the box around a whole image, without decoding it if it is a file."""
     width, height = image_size(image) if is_file(image) else as_array(image).shape[1::-1]
     return -0.5, -0.5, width - 0.5, height - 0.5
+
+
+def is_photo(name: str) -> bool:
+    """Tell whether a name ends as an image file's does."""
+    return name.lower().endswith(IMAGE_SUFFIXES)

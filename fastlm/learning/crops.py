@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from fastlm.geometry import fit_similarity
-from fastlm.kernels.jit import get_threads
-from fastlm.kernels.warp import MAX_SIDE, warp_crops
-from fastlm.sources import sources_for
+from fastlm.core.geometry import fit_similarity
+from fastlm.core.sources import sources_for
+from fastlm.kernels.image.warp import MAX_SIDE, warp_crops
+from fastlm.kernels.runtime.jit import get_threads
 
 CROP_RADIUS = 50  # the RMS radius of a shape in its crop, at a zoom of 1
 CENTRE = (MAX_SIDE - 1) / 2 * (1 + 1j)

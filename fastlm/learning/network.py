@@ -4,11 +4,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fastlm.cascade.layers import Layer, padded
-from fastlm.kernels.channels import DESCRIPTOR_SIZE
-from fastlm.kernels.descent import adam_step, muon_step
+from fastlm.kernels.image.channels import DESCRIPTOR_SIZE
+from fastlm.kernels.training.descent import adam_step, muon_step
+from fastlm.network.layers import Layer, padded
 
 DESCRIPTOR_MEAN = 0.8  # subtracted while learning, then folded into the first biases
+RATE = 8e-3
+
+
+def rate_at(step: int, n_steps: int) -> float:
+    """Warm up, then fall linearly to zero."""
+    return RATE * min((step + 1) / 20, 1.0) * (1 - step / n_steps)
 
 
 class Dense:

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastlm.geometry import as_points, fit_similarity
-from fastlm.kernels import augment
-from fastlm.kernels.augment import CELL, NODES, SIDE
+from fastlm.core.geometry import as_points, fit_similarity
+from fastlm.core.sources import Sources, sources_of_stack
+from fastlm.kernels.training import augment
+from fastlm.kernels.training.augment import CELL, NODES, SIDE
 from fastlm.learning.crops import CENTRE, CROP_RADIUS, Crops
 from fastlm.markup import Markup
-from fastlm.sources import Sources, sources_of_stack
 
 _PICTURE_RADIUS = 44
 _GRID = CELL * (np.arange(NODES) + 1j * np.arange(NODES)[:, None]).ravel()
@@ -45,6 +45,7 @@ class Samples(NamedTuple):
     labelled: np.ndarray  # (n, N) bool
     hidden: np.ndarray  # (n, N) bool: under a pasted occluder
     lengths: np.ndarray  # (n, 1): what errors are divided by
+    rows: np.ndarray  # (n,): of the sampler's shapes
 
 
 def _normal(rng: np.random.Generator, *size: int) -> np.ndarray:
@@ -122,15 +123,12 @@ class Sampler:
             for shapes in (self.crops.shapes, self.crops.starts[:, -1])
         )
         labelled = self.crops.labelled
-        hidden = np.zeros_like(labelled)
-        return Samples(self._sources, truth, starts, labelled, hidden, self.lengths(truth))
+        hidden, rows = np.zeros_like(labelled), np.arange(len(truth))
+        return Samples(self._sources, truth, starts, labelled, hidden, self.lengths(truth), rows)
 
     def draw(self, rng: np.random.Generator, count: int, how: Augmentation) -> Samples:
         """Render `count` new samples, which take 50 kB each."""
-        odds = (
-            1 + how.rare_poses * np.minimum(self._oddness / self._oddness.mean().clip(1e-9), 3) ** 2
-        )
-        rows = rng.choice(len(self.shapes), count, p=odds.astype(float) / odds.sum(dtype=float))
+        rows = self.choose(rng, count, how)
         field, truth = self._warp(rng, rows, how)
         mirrored = rows >= len(self.crops.shapes)
         if mirrored.any():
@@ -154,8 +152,20 @@ class Sampler:
         starts = self._jittered_starts(rng, rows, truth, how)
         lengths = self.lengths(truth)
         return Samples(
-            sources_of_stack(pictures), truth, starts, self._labelled[rows], hidden, lengths
+            sources_of_stack(pictures), truth, starts, self._labelled[rows], hidden, lengths, rows
         )
+
+    def choose(self, rng: np.random.Generator, count: int, how: Augmentation) -> np.ndarray:
+        """Return the rows of `shapes` to make samples of."""
+        odds = (
+            1 + how.rare_poses * np.minimum(self._oddness / self._oddness.mean().clip(1e-9), 3) ** 2
+        )
+        return rng.choice(len(self.shapes), count, p=odds.astype(float) / odds.sum(dtype=float))
+
+    def bends(self, rng: np.random.Generator, rows: np.ndarray) -> np.ndarray:
+        """Return a plausible change for each of these rows of `shapes`."""
+        first, second = self.shapes[rng.integers(len(self.shapes), size=(2, len(rows)))]
+        return first - second
 
     def lengths(self, shapes: np.ndarray) -> np.ndarray:
         """Return the outer-eye-corner distance, or what it would be on a face of that size."""
@@ -170,9 +180,9 @@ class Sampler:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return where each node of the picture reads the shape's frame, and the moved labels."""
         count, shapes = len(rows), self.shapes[rows]
-        others = self.shapes[rng.integers(len(self.shapes), size=(2, count))]
+        moves = self.bends(rng, rows)
         bend = how.bend * rng.random((count, 1), np.float32) * (rng.random((count, 1)) < how.warped)
-        moves = (others[0] - others[1]) * bend
+        moves *= bend
         poses = self._poses.view(np.float32)
         nearest = ((shapes + moves).view(np.float32) @ poses.T - (poses**2).sum(1) / 2).argmax(1)
         bent = np.empty((count, 2, len(_GRID)), np.float32)

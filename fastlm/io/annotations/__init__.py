@@ -5,24 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 
-from fastlm.dataset import Dataset
+from fastlm.core.dataset import Dataset
 from fastlm.io.annotations import coco, imglab, pts, table, tps
-from fastlm.io.annotations.box_file import boxes_by_photo, boxes_for, read_boxes
-from fastlm.io.annotations.pts import format_pts
-from fastlm.io.annotations.records import collect, image_name, records_of
-from fastlm.io.annotations.table import BOX_COLUMNS, guard_name, point_columns
-
-__all__ = [
-    "BOX_COLUMNS",
-    "boxes_by_photo",
-    "format_pts",
-    "guard_name",
-    "image_name",
-    "point_columns",
-    "read_boxes",
-    "read_dataset",
-    "write_dataset",
-]
+from fastlm.io.annotations.box_file import boxes_for
+from fastlm.io.annotations.records import collect, records_of
 
 _FORMATS = {".csv": table, ".tsv": table, ".xml": imglab, ".json": coco, ".tps": tps}
 

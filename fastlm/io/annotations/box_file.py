@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from fastlm.dataset import Dataset
-from fastlm.geometry import bounding_boxes, box_overlaps
+from fastlm.core.dataset import Dataset
+from fastlm.core.geometry import bounding_boxes, box_overlaps
 from fastlm.io.annotations.finder import Finder, folded
 from fastlm.io.annotations.records import checked_box, image_path
 from fastlm.io.annotations.table import BOX_COLUMNS, Table
@@ -22,20 +22,6 @@ _CORNERS = (
     ("left", "top", "right", "bottom"),
 )
 _SIZES = (("x", "y", "w", "h"), ("x", "y", "width", "height"), ("left", "top", "width", "height"))
-
-
-def read_boxes(path: str | os.PathLike[str]) -> dict[str, np.ndarray]:
-    """Read a table with the columns image, x0, y0, x1, y1.
-
-    Returns
-    -------
-    dict of image name to (k, 4) float32
-        Names have forward slashes and no leading "./". A row with no numbers adds no box.
-    """
-    boxes: dict[str, list[np.ndarray]] = {}
-    for _, name, box in _rows(Path(path)):
-        boxes.setdefault(image_path(name, Path()).as_posix(), []).append(box)
-    return {name: _stacked(rows) for name, rows in boxes.items()}
 
 
 def _rows(path: Path) -> Iterator[tuple[str, str, np.ndarray]]:

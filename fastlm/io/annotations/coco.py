@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from fastlm.geometry import bounding_boxes
+from fastlm.core.geometry import bounding_boxes
 from fastlm.io.annotations.finder import Finder
 from fastlm.io.annotations.frames import Frame, frame_of, inside, stated_size
 from fastlm.io.annotations.records import (

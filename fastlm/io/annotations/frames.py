@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import ExifTags
 
-from fastlm.dataset import Dataset
+from fastlm.core.dataset import Dataset
 from fastlm.io.images import image_size, whole_box
 from fastlm.io.opening import opened
 

@@ -18,7 +18,7 @@ from xml.sax.saxutils import quoteattr
 
 import numpy as np
 
-from fastlm.geometry import bounding_boxes
+from fastlm.core.geometry import bounding_boxes
 from fastlm.io.annotations.finder import Finder
 from fastlm.io.annotations.frames import Frame, frame_of, stated_size
 from fastlm.io.annotations.records import (

@@ -3,13 +3,12 @@
 import os
 import re
 import shutil
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import numpy as np
 
-from fastlm.io.annotations.finder import Finder
+from fastlm.io.annotations.finder import Finder, folded
 from fastlm.io.annotations.records import (
     Record,
     by_image,
@@ -20,7 +19,8 @@ from fastlm.io.annotations.records import (
     without_minus_one,
 )
 from fastlm.io.atomic import atomic_write
-from fastlm.io.images import IMAGE_SUFFIXES
+from fastlm.io.folders import walk
+from fastlm.io.images import is_photo
 
 _HEADER = re.compile(r"(version|n_points|image_size_[xy])\s*:\s*(.*)", re.IGNORECASE)
 _FURTHER_FACE = re.compile(r"\.face\d+$")
@@ -62,45 +62,56 @@ def read(path: Path) -> Iterator[Record]:
     if not path.is_dir():
         yield _record(path, _images_by_stem(os.listdir(path.parent)))
         return
-    for folder, names in _walk(path):
+    for folder, names in walk(str(path), once=True):
         images = _images_by_stem(names)
-        for name in sorted(filter(_is_pts, names), key=_face_order):
-            yield _record(folder / name, images)
+        for name in sorted(filter(is_pts, names), key=_face_order):
+            yield _record(Path(folder, name), images)
 
 
-def _is_pts(name: str) -> bool:
+def is_pts(name: str) -> bool:
     return name.lower().endswith(".pts")
 
 
+def pts_name(stem: str, number: int) -> str:
+    """Name the file of an image's first, second or later object."""
+    return f"{stem}.pts" if number == 1 else f"{stem}.face{number}.pts"
+
+
+def without_number(stem: str) -> str:
+    """Drop what `pts_name` adds for a later object."""
+    return _FURTHER_FACE.sub("", stem)
+
+
+def pts_stems(images: Collection[str]) -> dict[str, str]:
+    """Name the .pts files of one folder's images: "a" for "a.jpg", unless another could be "a"."""
+    rivals: dict[str, set[str]] = {}
+    shorts = {image: os.path.splitext(image)[0] for image in images}
+    for image, short in shorts.items():
+        for label in image, short:
+            rivals.setdefault(folded(without_number(label)), set()).add(image)
+    return {
+        image: short
+        if short == without_number(short) and len(rivals[folded(short)]) == 1
+        else image
+        for image, short in shorts.items()
+    }
+
+
 def _face_order(name: str) -> tuple[str, int, str]:
-    return _FURTHER_FACE.sub("", name[:-4]), len(name), name
-
-
-def _walk(root: Path) -> Iterator[tuple[Path, list[str]]]:
-    """List folders in order, following links once and leaving out hidden entries."""
-    seen, pending = set(), [root]
-    while pending:
-        folder = pending.pop()
-        if (real := folder.resolve()) not in seen:
-            seen.add(real)
-            entries = [entry for entry in os.scandir(folder) if not entry.name.startswith(".")]
-            yield folder, [entry.name for entry in entries if not entry.is_dir()]
-            pending += sorted((Path(entry) for entry in entries if entry.is_dir()), reverse=True)
+    return without_number(name[:-4]), len(name), name
 
 
 def _images_by_stem(names: list[str]) -> dict[str, list[str]]:
     images: dict[str, list[str]] = {}
-    for name in sorted(names):
-        stem, suffix = os.path.splitext(name)
-        if suffix.lower() in IMAGE_SUFFIXES:
-            images.setdefault(stem, []).append(name)
-            images.setdefault(name, []).append(name)
+    for name in sorted(filter(is_photo, names)):
+        for label in {name, os.path.splitext(name)[0]}:
+            images.setdefault(label, []).append(name)
     return images
 
 
 def _record(path: Path, images: dict[str, list[str]]) -> Record:
     points = read_pts(path)
-    names = images.get(path.stem) or images.get(_FURTHER_FACE.sub("", path.stem))
+    names = images.get(path.stem) or images.get(without_number(path.stem))
     if not names:
         raise FileNotFoundError(f"{path}: no image of that name lies beside it")
     if len(names) > 1:
@@ -110,7 +121,9 @@ def _record(path: Path, images: dict[str, list[str]]) -> Record:
 
 def write(records: list[Record], folder: Path) -> None:
     """Write a .pts file beside each image, after copying those that lie elsewhere to `folder`."""
-    if folder.exists() and any(any(map(_is_pts, names)) for _, names in _walk(folder)):
+    if folder.exists() and any(
+        any(map(is_pts, names)) for _, names in walk(str(folder), once=True)
+    ):
         raise FileExistsError(f"{folder} already holds .pts files; choose another folder")
     finder = Finder()
     groups = by_image(
@@ -127,16 +140,14 @@ def write(records: list[Record], folder: Path) -> None:
     for image, copy in copies.items():
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(image, copy)
-    stems = Counter(
-        parent / stem
-        for parent, names in _walk(folder)
-        for stem, namesakes in _images_by_stem(names).items()
-        for _ in namesakes
-    )
+    stems = {
+        Path(parent, name): stem
+        for parent, names in walk(str(folder), once=False)
+        for name, stem in pts_stems(list(filter(is_photo, names))).items()
+    }
     for image, objects in groups.items():
         image = copies.get(image, image)
-        stem = image.stem if stems[image.with_suffix("")] == 1 else image.name
         for number, record in enumerate(objects, 1):
-            name = f"{stem}.pts" if number == 1 else f"{stem}.face{number}.pts"
+            name = pts_name(stems.get(image, image.name), number)
             with atomic_write(image.with_name(name), "w") as file:
                 file.write(format_pts(record.points))

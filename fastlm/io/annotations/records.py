@@ -10,8 +10,8 @@ from unicodedata import normalize
 
 import numpy as np
 
-from fastlm.boxes import MAX_COORDINATE, as_boxes
-from fastlm.dataset import Dataset
+from fastlm.core.boxes import MAX_COORDINATE, as_boxes
+from fastlm.core.dataset import Dataset
 from fastlm.io.annotations.finder import Finder
 from fastlm.io.annotations.frames import check_on_photos
 from fastlm.markup import MAX_POINTS

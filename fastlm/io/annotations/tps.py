@@ -110,7 +110,7 @@ class _Photos:
         """geomorph writes no IMAGE=, but the photo's name in ID=, perhaps without its suffix."""
         if Path(name).suffix.lower() in IMAGE_SUFFIXES:
             return self.named(name, origin)
-        paths = (image_path(name + suffix, self._folder) for suffix in sorted(IMAGE_SUFFIXES))
+        paths = (image_path(name + suffix, self._folder) for suffix in IMAGE_SUFFIXES)
         found = [each for path in paths if name and (each := self._finder.find(path, origin))]
         if len(found) != 1:
             fault = f"fits both {found[0].name} and {found[1].name}" if found else "names no photo"

@@ -1,0 +1,176 @@
+"""The result for one photo of a collection, and the formats that hold many of them."""
+
+import functools
+import json
+import os
+import re
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import IO
+
+import numpy as np
+
+from fastlm.faces.result import Faces
+from fastlm.io.annotations.records import image_name
+from fastlm.io.annotations.table import BOX_COLUMNS, guard_name, point_columns
+from fastlm.markup import Markup
+
+_PIXELS, _SHARE = "%.2f", "%.4f"
+_NEEDS_QUOTES = re.compile(r'[",;|\t\r\n]')
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """What became of one photo.
+
+    Attributes
+    ----------
+    path : str
+        Absolute.
+    table : (n, 5 + 3 * landmarks) float32
+        Each face's score, box, points and confidences.
+    markup : Markup
+    error : str
+        Why the photo failed; otherwise empty.
+    """
+
+    path: str
+    table: np.ndarray = field(repr=False)
+    markup: Markup = field(repr=False)
+    error: str = ""
+
+    @classmethod
+    def for_each(cls, paths: list[str], faces: Faces) -> list["Result"]:
+        """Share out the faces of a batch."""
+        points = faces.points.reshape(len(faces), 2 * faces.markup.n_points)
+        columns = faces.scores[:, None], faces.boxes, points, faces.confidence
+        table = np.concatenate(columns, 1, dtype=np.float32)
+        edges = faces.image_index.searchsorted(range(len(paths) + 1)).tolist()
+        return [
+            cls(path, table[edges[i] : edges[i + 1]], faces.markup) for i, path in enumerate(paths)
+        ]
+
+    @classmethod
+    def from_bytes(cls, path: str, table: bytes, markup: Markup, error: str = "") -> "Result":
+        rows = np.frombuffer(table, np.float32).reshape(-1, 5 + 3 * markup.n_points)
+        return cls(path, rows, markup, error)
+
+    @property
+    def status(self) -> str:
+        """One of "ok", "no_face" and "failed"."""
+        return "failed" if self.error else "ok" if len(self.table) else "no_face"
+
+    @property
+    def faces(self) -> Faces:
+        """As `Model.align` gives them."""
+        table, count = self.table, self.markup.n_points
+        points = table[:, 5:-count].reshape(-1, count, 2)
+        boxes, scores, confidence = table[:, 1:5], table[:, 0], table[:, -count:]
+        index = np.zeros(len(table), np.int64)
+        return Faces(
+            points.copy(), boxes.copy(), scores.copy(), confidence.copy(), index, self.markup
+        )
+
+
+Named = Iterable[tuple[str, Result]]
+
+
+def with_names(results: Iterable[Result], folder: str) -> Iterator[tuple[str, Result]]:
+    """Name each photo as a file in the absolute `folder` should."""
+
+    @functools.lru_cache(256)
+    def prefix(parent: str) -> str:
+        sample, inside = os.path.join(parent, "_"), os.path.join(folder, "")
+        if sample.startswith(inside):  # Linked folders then keep the names that the user knows.
+            return sample[len(inside) : -1].replace(os.sep, "/")
+        return image_name(sample, folder)[:-1]
+
+    for result in results:
+        parent, name = os.path.split(result.path)
+        yield prefix(parent) + name, result
+
+
+def _cell(name: str) -> str:
+    # Readers drop leading spaces, which could also hide a formula.
+    name = f"./{name}" if name[:1].isspace() else guard_name(name)
+    return '"' + name.replace('"', '""') + '"' if _NEEDS_QUOTES.search(name) else name
+
+
+def _write_csv(results: Named, markup: Markup, file: IO[bytes]) -> None:
+    columns = [*BOX_COLUMNS, *point_columns(markup.n_points)]
+    file.write(f"image,status,face,score,{','.join(columns)}\n".encode())
+    # One template for the whole row is several times faster than the csv module.
+    template = ",".join(["%s,ok,%d", _SHARE, *[_PIXELS] * len(columns)]) + "\n"
+    blanks = "," * (2 + len(columns))
+    for name, result in results:
+        cell, rows = _cell(name), result.table[:, : 1 + len(columns)].tolist()
+        text = "".join(template % (cell, face, *row) for face, row in enumerate(rows))
+        file.write((text or f"{cell},{result.status}{blanks}\n").encode(errors="backslashreplace"))
+
+
+def _json_objects(results: Named, markup: Markup) -> Iterator[bytes]:
+    def listed(item: str, count: int) -> str:
+        return f"[{','.join([item] * count)}]"
+
+    template = (
+        f'{{"score":{_SHARE},"box":{listed(_PIXELS, 4)},'
+        f'"points":{listed(listed(_PIXELS, 2), markup.n_points)},'
+        f'"confidence":{listed(_SHARE, markup.n_points)}}}'
+    )
+    for name, result in results:
+        faces = ",".join(template % tuple(row) for row in result.table.tolist())
+        yield (
+            f'{{"image":{json.dumps(name)},"status":"{result.status}",'
+            f'"error":{json.dumps(result.error or None)},"faces":[{faces}]}}'
+        ).encode()
+
+
+def _write_lines(results: Named, markup: Markup, file: IO[bytes]) -> None:
+    file.writelines(line + b"\n" for line in _json_objects(results, markup))
+
+
+def _write_json(results: Named, markup: Markup, file: IO[bytes]) -> None:
+    file.write(b"[")
+    for number, line in enumerate(_json_objects(results, markup)):
+        file.write((b",\n" if number else b"\n") + line)
+    file.write(b"\n]\n")
+
+
+def _write_npz(results: Named, markup: Markup, file: IO[bytes]) -> None:
+    """`np.savez` would need every face in memory, so each column waits in a temporary file."""
+    blank = Result.from_bytes("", b"", markup).faces
+    columns = "points", "boxes", "scores", "confidence", "image_index"
+    names, statuses, n_faces = [], [], 0
+    with ExitStack() as stack:
+        spools = {column: stack.enter_context(tempfile.TemporaryFile()) for column in columns}
+        for index, (name, result) in enumerate(results):
+            faces = result.faces
+            faces.image_index += index
+            for column, spool in spools.items():
+                spool.write(getattr(faces, column).tobytes())
+            names.append(name)
+            statuses.append(result.status)
+            n_faces += len(faces)
+        archive = stack.enter_context(zipfile.ZipFile(file, "w"))
+        for column, texts in ("images", names), ("status", statuses):
+            with archive.open(f"{column}.npy", "w", force_zip64=True) as entry:
+                np.save(entry, texts)
+        for column, spool in spools.items():
+            header = np.lib.format.header_data_from_array_1_0(getattr(blank, column))
+            header["shape"] = n_faces, *header["shape"][1:]
+            with archive.open(f"{column}.npy", "w", force_zip64=True) as entry:
+                np.lib.format.write_array_header_1_0(entry, header)
+                spool.seek(0)
+                shutil.copyfileobj(spool, entry)
+
+
+WRITERS: dict[str, Callable[[Named, Markup, IO[bytes]], None]] = {
+    "csv": _write_csv,
+    "jsonl": _write_lines,
+    "json": _write_json,
+    "npz": _write_npz,
+}

@@ -1,0 +1,1 @@
+"""Plain data, and the gates that it passes before a kernel sees it."""

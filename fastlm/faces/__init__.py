@@ -1,0 +1,1 @@
+"""The result of aligning, and what it offers: crops, pose, smoothing and drawing."""

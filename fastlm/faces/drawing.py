@@ -1,0 +1,113 @@
+"""Pictures of landmarks and of error curves, drawn with Pillow."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from fastlm.core.boxes import as_boxes
+from fastlm.core.geometry import bounding_boxes
+from fastlm.io.images import as_rgb8
+from fastlm.markup import Markup
+
+_LINE, _DOT, _BOX = (0, 220, 120), (255, 255, 255), (255, 190, 0)
+
+
+def draw(
+    image: Any,
+    points: np.ndarray,
+    markup: Markup,
+    boxes: Any = None,
+    labels: Sequence[object] | None = None,
+    channels: str = "rgb",
+) -> Image.Image:
+    """Draw landmarks on an RGB copy of an image.
+
+    Parameters
+    ----------
+    image : array, Pillow image, path, a file's bytes or an open binary file
+    points : (n, landmarks, 2) or (landmarks, 2) array
+        NaN points are left out.
+    markup : Markup
+        Gives the outlines.
+    boxes : (n, 4) array, optional
+        Rows of NaN are left out.
+    labels : n texts, optional
+        Written above each face.
+    channels : {"rgb", "bgr"}
+        The order of an array's colours.
+    """
+    shapes = np.asarray(points, np.float64)
+    if shapes.ndim not in (2, 3) or shapes.shape[-2:] != (markup.n_points, 2):
+        raise ValueError(
+            f"points must have the shape (n, {markup.n_points}, 2), not {shapes.shape}"
+        )
+    shapes = shapes.reshape(-1, markup.n_points, 2)
+    for name, values in (("boxes", boxes), ("labels", labels)):
+        if values is not None and len(values) != len(shapes):
+            raise ValueError(f"there are {len(values)} {name} for {len(shapes)} shapes")
+    picture = Image.fromarray(as_rgb8(image, channels))
+    pen = ImageDraw.Draw(picture)
+    reach = 4 * max(picture.size)  # Pillow's time grows with a line's length, even off the picture.
+    for row, shape in enumerate(shapes):
+        shape = np.where((np.abs(shape) < reach).all(1, keepdims=True), shape, np.nan)
+        frame = np.nan_to_num(bounding_boxes(shape))
+        size = min(float((frame[2:] - frame[:2]).max()), max(picture.size))
+        width = max(1, round(size / 150))
+        if boxes is not None and not (isinstance(boxes, np.ndarray) and np.isnan(boxes[row]).all()):
+            frame = as_boxes(boxes[row])[0].clip(-reach, reach)
+            pen.rectangle(frame.round().tolist(), outline=_BOX, width=width)
+        _draw_shape(pen, shape.round(), markup, width, round(size / 110))
+        if labels is not None:
+            height = max(11, round(size / 9))
+            corner = (max(float(frame[0]), 0), max(float(frame[1]) - 1.3 * height, 0))
+            font = ImageFont.load_default(height)
+            pen.text(corner, str(labels[row]), _BOX, font, stroke_width=1, stroke_fill="black")
+    return picture
+
+
+def _draw_shape(
+    pen: ImageDraw.ImageDraw, shape: np.ndarray, markup: Markup, width: int, radius: int
+) -> None:
+    known = ~np.isnan(shape[:, 0])
+    spots = shape.tolist()
+    for outline in markup.outlines:
+        for start, end in pairwise(outline):
+            if known[start] and known[end]:
+                pen.line([*spots[start], *spots[end]], _LINE, width)
+    if not markup.outlines:
+        radius = max(radius, 2)
+    for x, y in shape[known].tolist():
+        if radius:
+            rim = _LINE if radius > 1 else None
+            pen.ellipse([x - radius, y - radius, x + radius, y + radius], _DOT, rim)
+        else:
+            pen.point((x, y), _DOT)
+
+
+def plot_ced(
+    errors: np.ndarray, fractions: np.ndarray, limit: float, title: str, label: str
+) -> Image.Image:
+    """Draw a cumulative error distribution from 0 to `limit`, given its sorted steps."""
+    # Drawn at twice the size, since Pillow doesn't smooth lines.
+    picture = Image.new("RGB", (1280, 960), "white")
+    pen = ImageDraw.Draw(picture)
+    font = ImageFont.load_default(26)
+    left, top, right, bottom = 110, 110, 1230, 840
+    for step in np.linspace(0, 1, 11).tolist():
+        x, y = left + step * (right - left), bottom - step * (bottom - top)
+        pen.line([x, top, x, bottom], "gainsboro", 2)
+        pen.line([left, y, right, y], "gainsboro", 2)
+        pen.text((x, bottom + 12), f"{step * limit:.3g}", "black", font, "ma")
+        pen.text((left - 12, y), f"{step:.0%}", "black", font, "rm")
+    pen.rectangle([left, top, right, bottom], outline="black", width=2)
+    pen.text(((left + right) / 2, 25), title, "black", font, "ma")
+    pen.text((left, top - 12), "Share with at most this error", "dimgray", font, "ld")
+    pen.text(((left + right) / 2, bottom + 60), label, "black", font, "ma")
+    shown = errors <= limit
+    xs = left + np.r_[0, errors[shown].repeat(2), limit] / limit * (right - left)
+    ys = bottom - np.r_[0, fractions[shown]].repeat(2) * (bottom - top)
+    pen.line(np.column_stack([xs, ys]).ravel().tolist(), (20, 90, 200), 5)
+    return picture.reduce(2)

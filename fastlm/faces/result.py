@@ -1,0 +1,147 @@
+"""The result of aligning."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastlm.markup import Markup
+
+if TYPE_CHECKING:
+    from PIL import Image
+
+    from fastlm.faces.cropping import Crops
+
+_COLUMNS = "points", "boxes", "scores", "confidence", "image_index", "ids"
+
+
+@dataclass(eq=False)
+class Faces:
+    """Aligned faces, one row each, in the order of their images.
+
+    Attributes
+    ----------
+    points : (n, landmarks, 2) float32
+        (x, y) in the upright image, with pixel centres at whole numbers.
+    boxes : (n, 4) float32
+        x0, y0, x1, y1: the boxes that were given, or those that were found.
+    scores : (n,) float32
+        The probability that the mean error is under 10% of the outer-eye-corner distance.
+    confidence : (n, landmarks) float32
+        The probability that a landmark is visible and within that same distance.
+    image_index : (n,) int64
+    markup : Markup
+    ids : (n,) int64, or None
+        Set by `Tracker`.
+    """
+
+    points: np.ndarray
+    boxes: np.ndarray
+    scores: np.ndarray
+    confidence: np.ndarray
+    image_index: np.ndarray
+    markup: Markup = field(repr=False)
+    ids: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    def __getitem__(self, rows: Any) -> "Faces":
+        """Select faces by an index, a slice, a mask or indices."""
+        rows = [rows] if isinstance(rows, int | np.integer) else rows
+        return replace(self, **{name: column[rows] for name, column in self._columns().items()})
+
+    def __iter__(self) -> Iterator["Faces"]:
+        return (self[row] for row in range(len(self)))
+
+    def _columns(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _COLUMNS if getattr(self, name) is not None}
+
+    @staticmethod
+    def concatenate(parts: Sequence["Faces"]) -> "Faces":
+        """Join one or more results of the same model."""
+        columns: dict[str, Any] = {
+            name: np.concatenate([getattr(part, name) for part in parts])
+            for name in parts[0]._columns()
+        }
+        return replace(parts[0], **columns)
+
+    @staticmethod
+    def collect(parts: Iterator["Faces"], count: int) -> "Faces":
+        """Join results of `count` faces in all as they come, without holding them twice."""
+        first, done = next(parts), 0
+        if len(first) == count:
+            list(parts)  # the rest are empty, but making them validates their images
+            return first
+        whole: dict[str, Any] = {
+            name: np.empty((count, *column.shape[1:]), column.dtype)
+            for name, column in first._columns().items()
+        }
+        for part in chain([first], parts):
+            for name, column in whole.items():
+                column[done : done + len(part)] = getattr(part, name)
+            done += len(part)
+        return replace(first, **whole)
+
+    def part(self, name: str) -> np.ndarray:
+        """Return the (n, k, 2) points of one of `markup.parts`, such as "left_eye"."""
+        if name not in self.markup.parts:
+            known = ", ".join(self.markup.parts) or "none"
+            raise ValueError(f"there is no part {name!r}; this markup has: {known}")
+        return self.points[:, self.markup.parts[name]]
+
+    def draw(self, image: Any, channels: str = "rgb") -> "Image.Image":
+        """Return a copy of the image with the faces drawn on it. Notebooks display it."""
+        from fastlm.faces.drawing import draw
+
+        labels = None if self.ids is None else [str(number) for number in self.ids]
+        return draw(image, self.points, self.markup, labels=labels, channels=channels)
+
+    def crops(
+        self,
+        image: Any,
+        size: int | None = None,
+        padding: float | None = None,
+        channels: str = "rgb",
+        *,
+        template: str | None = None,
+    ) -> "Crops":
+        """Cut out each face, aligned to a template.
+
+        Parameters
+        ----------
+        image : image, or the list of images given to `align_batch`
+        size : int, optional
+            The side of a crop in pixels: by default 112, or 150 for "dlib" and 1024 for "ffhq".
+        padding : float, optional
+            What to add on every side, as a fraction of the side of the template: by default 0,
+            or 0.25 for "dlib".
+        channels : {"rgb", "bgr"}
+            The order of the colours, both of an array and of the crops.
+        template : {"arcface", "dlib", "ffhq"}, optional
+            Place the face as InsightFace's `norm_crop`, dlib's `get_face_chip` or the FFHQ data
+            set does. By default, ArcFace's 112 px template is scaled to `size`.
+
+        Returns
+        -------
+        images : (n, size, size, 3) uint8
+        transforms : (n, 2, 3) float64
+            From the photo to each crop.
+        """
+        from fastlm.faces.cropping import aligned_crops
+
+        points, index = self.points, self.image_index
+        return aligned_crops(image, points, index, self.markup, size, padding, channels, template)
+
+    def pose(self) -> np.ndarray:
+        """Return each head's yaw, pitch and roll in degrees, as (n, 3) float32.
+
+        As seen in the image, yaw is positive when the nose points right, pitch when it points up,
+        and roll when the head tilts clockwise. Yaw and pitch are 0 for a head that faces the
+        camera. It needs the 68-point markup.
+        """
+        from fastlm.faces.pose import head_pose
+
+        return head_pose(self.points, self.markup)

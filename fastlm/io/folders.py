@@ -1,0 +1,41 @@
+"""Walking through a folder, and everything under it."""
+
+import os
+from collections.abc import Iterator
+
+
+def walk(
+    root: str, *, once: bool, unreadable: list[str] | None = None
+) -> Iterator[tuple[str, list[str]]]:
+    """Yield each folder with the names of its files, in order, leaving out hidden entries.
+
+    Links are followed unless they make a loop or, with `once`, lead to a folder already seen.
+    A folder that can't be read raises an OSError, or is added to `unreadable`.
+    """
+    entered = set()
+
+    def visit(folder: str) -> Iterator[tuple[str, list[str]]]:
+        if (real := os.path.realpath(folder)) in entered:
+            return
+        try:
+            with os.scandir(folder) as scan:
+                entries = sorted((e.name, _is_folder(e)) for e in scan if e.name[0] != ".")
+        except OSError:
+            if unreadable is None:
+                raise
+            unreadable.append(folder)
+            return
+        entered.add(real)
+        yield folder, [name for name, is_folder in entries if not is_folder]
+        for name, is_folder in entries:
+            if is_folder:
+                yield from visit(os.path.join(folder, name))
+        if not once:
+            entered.remove(real)
+
+    return visit(root)
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    # `entry.is_dir()` raises for a link that loops.
+    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()

@@ -1,0 +1,1 @@
+"""The local experts of a constrained local model, and their consensus."""

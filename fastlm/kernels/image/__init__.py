@@ -1,0 +1,1 @@
+"""From a photo's pixels to canvases, descriptors and crops."""

@@ -1,0 +1,133 @@
+"""Resample part of a colour photo onto a crop, averaging over the area of each crop pixel."""
+
+from typing import Any
+
+import numpy as np
+
+from fastlm.kernels.runtime.jit import inner, kernel
+from fastlm.kernels.runtime.simd import (
+    convert,
+    gather_words,
+    high_product,
+    load,
+    minimum,
+    ramp,
+    shuffler,
+    splat,
+    store,
+    view,
+)
+
+SHARP = 1.2  # up to this much shrinking, one bilinear sample makes a pixel
+
+_drop_fourth = shuffler([lane for lane in range(64) if lane % 4 < 3])
+_four_times = shuffler([lane // 4 * 2 for lane in range(64)])
+_first_of_pairs = shuffler([lane for lane in range(31) if lane % 6 < 3])
+
+
+@kernel
+def shrink_colour(photo: np.ndarray, left: int, top: int, step: int, patch: np.ndarray) -> None:
+    """Write the means of square blocks of a photo, from (left, top) on, to a black patch.
+
+    Both are C-ordered (h, 3 * w) uint8. The patch's last column stays black.
+    """
+    first, stop = max(left, 0), min(left + (patch.shape[1] // 3 - 1) * step, photo.shape[1] // 3)
+    if first >= stop:
+        return
+    count = 3 * (stop - first)
+    sums = np.empty(count + 2, np.float32)
+    share = np.float32(1 / step / step)
+    for y in range(patch.shape[0]):
+        low, high = max(top + y * step, 0), min(top + (y + 1) * step, photo.shape[0])
+        if low >= high:
+            continue
+        if step == 1:
+            row, out = photo[low, 3 * first :], patch[y, 3 * (first - left) :]
+            for at in range(count):
+                out[at] = row[at]
+            continue
+        sums[:] = 0
+        for line in range(low, high):
+            row = photo[line, 3 * first :]
+            for at in range(count):
+                sums[at] += np.float32(row[at])
+        _sum_blocks(sums, stop - first, first - left, step, share, patch[y])
+
+
+@inner
+def _rounded(values: Any) -> Any:
+    return convert(convert(values + 0.5, np.int32), np.uint8)
+
+
+@inner
+def _sum_blocks(
+    sums: np.ndarray, width: int, skipped: int, step: int, share: float, out: np.ndarray
+) -> None:
+    x, start, stop = skipped // step, 0, step - skipped % step
+    while start < width:
+        # The commonest step goes five blocks at a time.
+        if step == 2 and stop - start == 2 and start + 10 < width:
+            pairs = load(sums, 3 * start, 32) + load(sums, 3 * start + 3, 32)
+            store(out, 3 * x, _rounded(_first_of_pairs(pairs, pairs) * share))
+            x, start, stop = x + 5, start + 10, stop + 10
+            continue
+        total = load(sums, 3 * start, 4)
+        for column in range(start + 1, min(stop, width)):
+            total += load(sums, 3 * column, 4)
+        store(out, 3 * x, _rounded(total * share))
+        x, start, stop = x + 1, stop, stop + step
+    out[3 * x] = 0  # each store spills one byte
+
+
+@inner
+def _bytes(words: Any) -> Any:
+    return convert(view(words, np.uint8), np.uint16)
+
+
+@inner
+def _for_each_channel(values: Any) -> Any:
+    halves = view(values, np.uint16)
+    return _four_times(halves, halves)
+
+
+@inner
+def _blend(patch: np.ndarray, at: Any, right: Any) -> Any:
+    """Blend 16 pixels with their right neighbours, in 128ths."""
+    own = _bytes(gather_words(patch, at))
+    return (own << 7) + (_bytes(gather_words(patch, at + 3)) - own) * right
+
+
+@inner
+def _bilinear(patch: np.ndarray, x: Any, y: Any) -> Any:
+    """Sample 16 positions, as four channels each, in 64ths."""
+    x, y = convert(x * 128 + 0.5, np.int32), convert(y * 128 + 0.5, np.int32)
+    at = (y >> 7) * patch.shape[1] + (x >> 7) * 3
+    right, down = _for_each_channel(x & 127), _for_each_channel((y & 127) << 8)
+    upper, lower = _blend(patch, at, right), _blend(patch, at + patch.shape[1], right)
+    return high_product(upper, splat(np.uint16(1 << 15), 64) - down) + high_product(lower, down)
+
+
+@kernel
+def warp_colour(patch: np.ndarray, a: complex, b: complex, crop: np.ndarray) -> None:
+    """Fill a (size, 3 * size) crop whose pixel z lies at `a * z + b` in a (h, 3 * w) patch.
+
+    `abs(a)` is at most 2, and the patch reaches 2 pixels beyond the crop, and 3 to the right.
+    """
+    size = crop.shape[0]
+    line = np.empty(3 * size + 48, np.uint8)
+    dx, dy = (a * (0.25 + 0.25j)).real, (a * (0.25 + 0.25j)).imag
+    sharp = abs(a) <= SHARP
+    for v in range(size):
+        for u in range(0, size, 16):
+            along = minimum(ramp(16) + u, size - 1)
+            x, y = along * a.real + (b.real - a.imag * v), along * a.imag + (b.imag + a.real * v)
+            if sharp:
+                total = _bilinear(patch, x, y) << 2
+            else:
+                total = _bilinear(patch, x + dx, y + dy) + _bilinear(patch, x - dx, y - dy)
+                total += _bilinear(patch, x - dy, y + dx) + _bilinear(patch, x + dy, y - dx)
+            pixels = convert((total + 128) >> 8, np.uint8)
+            store(line, 3 * u, _drop_fourth(pixels, pixels))
+        out = crop[v]
+        for at in range(3 * size):
+            out[at] = line[at]

@@ -1,0 +1,1 @@
+"""Quantised layers, and the loops that run them on descriptors."""

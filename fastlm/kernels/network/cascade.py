@@ -1,0 +1,289 @@
+"""The cascade loop: look at the photo around the current shape, regress an increment, repeat.
+
+Shapes are complex64 rows. The mean shape is centred, with an RMS radius of 1, so a stage's radius
+is the size of the shape on its canvas, in pixels.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from fastlm.kernels.image.channels import DESCRIPTOR_SIZE, REACH, UNIT, describe, new_view
+from fastlm.kernels.image.prefetching import fetch_some, want
+from fastlm.kernels.image.shrink import HEIGHT, WIDTH, Region
+from fastlm.kernels.image.warp import (
+    CELLS_SIZE,
+    COPY_COLUMNS,
+    MAX_SIDE,
+    PATCH_SIZE,
+    SCRATCH_BYTES,
+    carve,
+    keep_copy,
+    level_for,
+    locate,
+    new_scratch,
+    scratch_in,
+)
+from fastlm.kernels.network.layers import BLOCK, TOGETHER, run_rows
+from fastlm.kernels.runtime.jit import Parallel, inlined, inner, kernel, parallel
+
+# Columns of a stage table. `*_AT` are offsets into the activations, which start with descriptors.
+(
+    RADIUS,
+    FIRST_LANDMARK,
+    STOP_LANDMARK,
+    FIRST_LAYER,
+    STOP_LAYER,
+    SHAPE_AT,
+    RESULT_AT,
+    DIRECT_AT,
+    DIRECT_STEP,
+) = range(9)
+SHAPE_GAIN = 4.0  # from offsets against the mean shape to activations
+STRIDE = 4.0  # canvas pixels moved for a result of 1
+_MARGIN = REACH + 2  # one cell of room, for a next stage that shares the canvas
+_FAR = 1e8
+
+
+@kernel
+def place_in_boxes(placed: np.ndarray, boxes: np.ndarray, shapes: np.ndarray) -> None:
+    """Move a shape from the frame of `geometry.box_frames` into each (x0, y0, x1, y1) box."""
+    for row in range(boxes.shape[0]):
+        x0, y0, x1, y1 = boxes[row, 0], boxes[row, 1], boxes[row, 2], boxes[row, 3]
+        size, centre = math.sqrt((x1 - x0) * (y1 - y0)), complex(x0 + x1, y0 + y1) * 0.5
+        for point in range(placed.size):
+            shapes[row, point] = placed[point] * size + centre
+
+
+@inner
+def pose_of(shape: np.ndarray, mean: np.ndarray) -> tuple[complex, complex]:
+    """Return the similarity `a`, `b` that takes the mean nearest to the shape."""
+    a = b = 0j
+    for point in range(mean.size):
+        a += np.complex128(shape[point]) * mean[point].conjugate()
+        b += shape[point]
+    a, b = a * (1 / mean.size), b * (1 / mean.size)
+    return (a if abs(a.real) + abs(a.imag) > 1e-3 else 1e-3 + 0j), b
+
+
+@inner
+def inverse(a: complex) -> complex:
+    return a.conjugate() * (1 / (a.real * a.real + a.imag * a.imag))
+
+
+@inner
+def frame_shape(
+    shape: np.ndarray, a: complex, centre: complex, margin: float
+) -> tuple[complex, int, int]:
+    """Return the origin, width and height of a canvas with pixels `a` that holds the shape."""
+    left = top = right = bottom = 0.0
+    back = inverse(a)
+    for point in range(shape.size):
+        z = (shape[point] - centre) * back
+        left, right = min(left, z.real), max(right, z.real)
+        top, bottom = min(top, z.imag), max(bottom, z.imag)
+    half = MAX_SIDE / 2
+    left, top = max(left - margin, -half), max(top - margin, -half)
+    width = int(min(right + margin - left + 3, 2 * half)) & -2
+    height = int(min(bottom + margin - top + 3, 2 * half)) & -2
+    return centre + a * complex(left, top), width, height
+
+
+@inner
+def _surroundings(
+    source: np.ndarray, shape: np.ndarray, mean: np.ndarray, stages: np.ndarray
+) -> tuple[int, Region]:
+    """Return the level that the last stage should need, and what the first sees of the source.
+
+    The region is empty where a copy of it would save nothing.
+    """
+    pose, centre = pose_of(shape, mean)
+    a = pose * (1 / stages[0, RADIUS])
+    b, width, height = frame_shape(shape, a, centre, _MARGIN)
+    level = level_for(source, a)
+    one_canvas = stages[0, RADIUS] == stages[-1, RADIUS]
+    if one_canvas or min(source[WIDTH], source[HEIGHT]) >> level == 0:
+        return level, (0, 0, 0, 0)
+    left, top, columns, rows = locate(source, level, a, b, width, height)[2]
+    finest = level_for(source, pose * (1 / stages[-1, RADIUS]))
+    if finest >= 3:  # the cost of a large face is in reading it
+        finest = level_for(source, pose * (1.3 / stages[-1, RADIUS]))
+    finest = min(max(finest, 1), level)  # at full size, reading the photo again is as quick
+    return finest, (left << level, top << level, columns << level, rows << level)
+
+
+@inlined
+def _look(
+    source: np.ndarray,
+    shape: np.ndarray,
+    mean: np.ndarray,
+    radius: int,
+    margin: float,
+    scratch: Any,
+    view: np.ndarray,
+) -> None:
+    """Fill the scratch's cells around a shape, and `view` with the canvas's a, b and size."""
+    pose, centre = pose_of(shape, mean)
+    a = pose * (1 / radius)
+    b, width, height = frame_shape(shape, a, centre, margin)
+    new_view(source, a, b, width, height, scratch)
+    view[0], view[1], view[2] = a, b, complex(width, height)
+
+
+@inner
+def _read(
+    shape: np.ndarray,
+    mean: np.ndarray,
+    stage: np.ndarray,
+    landmarks: np.ndarray,
+    view: np.ndarray,
+    scratch: Any,
+    values: np.ndarray,
+) -> None:
+    """Write a stage's inputs to `values`."""
+    back, origin, width, height = inverse(view[0]), view[1], int(view[2].real), int(view[2].imag)
+    for slot in range(stage[STOP_LANDMARK] - stage[FIRST_LANDMARK]):
+        point = (shape[landmarks[stage[FIRST_LANDMARK] + slot]] - origin) * back
+        fetch_some(scratch[3], 640)
+        describe(scratch[4], width, height, point, values, slot * DESCRIPTOR_SIZE)
+    pose, centre = pose_of(shape, mean)
+    back, at = inverse(pose), stage[SHAPE_AT]
+    for index in range(mean.size):
+        offset = ((shape[index] - centre) * back - mean[index]) * (SHAPE_GAIN * UNIT)
+        values[at + 2 * index] = int(min(max(offset.real, -32767.0), 32767.0))
+        values[at + 2 * index + 1] = int(min(max(offset.imag, -32767.0), 32767.0))
+    for index in range(2 * mean.size, (2 * mean.size + BLOCK - 1) & -BLOCK):
+        values[at + index] = 0
+
+
+@inner
+def _move(shape: np.ndarray, results: np.ndarray, step: complex) -> None:
+    for point in range(shape.size):
+        z = shape[point] + step * complex(float(results[2 * point]), float(results[2 * point + 1]))
+        shape[point] = complex(min(max(z.real, -_FAR), _FAR), min(max(z.imag, -_FAR), _FAR))
+
+
+@inner
+def _judge(verdicts: np.ndarray, results: np.ndarray) -> None:
+    for point in range(verdicts.size):
+        verdicts[point] = 1 / (1 + math.exp(-results[2 * point] / UNIT))
+
+
+@parallel(grain=8)
+def observe_shapes(
+    start: int,
+    stop: int,
+    sources: np.ndarray,
+    shapes: np.ndarray,
+    mean: np.ndarray,
+    stage: np.ndarray,
+    landmarks: np.ndarray,
+    inputs: np.ndarray,
+    strides: np.ndarray,
+) -> None:
+    """Write what one stage sees of each shape, and the move that a result of 1 stands for."""
+    scratch, view = new_scratch(), np.empty(3, np.complex128)
+    for face in range(start, stop):
+        _look(sources[face], shapes[face], mean, stage[RADIUS], _MARGIN, scratch, view)
+        _read(shapes[face], mean, stage, landmarks, view, scratch, inputs[face])
+        strides[face] = view[0] * STRIDE
+
+
+@kernel
+def memory_needed(n_values: int, n_work: int) -> int:
+    """Return the bytes of scratch for one thread of the loop."""
+    return SCRATCH_BYTES + TOGETHER * 2 * (PATCH_SIZE + CELLS_SIZE + n_values) + 4 * n_work + 256
+
+
+def cascade_loop(regress: Any) -> Parallel:
+    """Build the loop around an `@inner` regressor.
+
+    `regress(stage, layers, weights, floats, values, work)` reads each face's inputs from a row of
+    `values`, and leaves x, y of each landmark's increment at `stage[RESULT_AT]`. `work` is float32
+    scratch. Stages from `n_moving` on leave the shape alone, and write probabilities to `verdicts`:
+    their logits are x of each landmark, then the one value after them. With empty `memory`, each
+    thread allocates its own.
+    """
+
+    def run_cascade(
+        start: int,
+        stop: int,
+        sources: np.ndarray,
+        shapes: np.ndarray,
+        verdicts: np.ndarray,
+        mean: np.ndarray,
+        stages: np.ndarray,
+        n_moving: int,
+        landmarks: np.ndarray,
+        layers: np.ndarray,
+        weights: np.ndarray,
+        floats: np.ndarray,
+        n_values: int,
+        n_work: int,
+        memory: np.ndarray,
+    ) -> None:
+        if memory.size == 0:
+            memory = np.empty(memory_needed(n_values, n_work), np.uint8)
+        strip, patches, canvas, queue, _, _, starts = scratch_in(memory)
+        copy_bytes, memory = carve(memory[SCRATCH_BYTES:], 2 * TOGETHER * PATCH_SIZE)
+        cell_bytes, memory = carve(memory, 2 * TOGETHER * CELLS_SIZE)
+        value_bytes, memory = carve(memory, 2 * TOGETHER * n_values)
+        cells, work = cell_bytes.view(np.uint16), carve(memory, 4 * n_work)[0].view(np.float32)
+        copied = copy_bytes.view(np.uint16)
+        rows = value_bytes.view(np.int16).reshape(TOGETHER, n_values)
+        copies = np.empty((TOGETHER, COPY_COLUMNS), np.int64)
+        views = np.empty((TOGETHER, 3), np.complex128)
+        for first in range(start, stop, TOGETHER):
+            count = min(TOGETHER, stop - first)
+            for slot in range(count):  # each photo is read once, for all stages
+                source, patch = sources[first + slot], copied[slot * PATCH_SIZE :]
+                level, region = _surroundings(source, shapes[first + slot], mean, stages)
+                keep_copy(source, level, region, strip, patch, copies[slot])
+            queue[0] = 0
+            for face in range(min(stop, first + 2 * TOGETHER) - 1, first + count - 1, -1):
+                level, region = _surroundings(sources[face], shapes[face], mean, stages)
+                if level < 3:  # larger faces skip most rows
+                    want(queue, sources[face], region)
+            for index in range(stages.shape[0]):
+                stage = stages[index]
+                shared = index + 1 < len(stages) and stages[index + 1, RADIUS] == stage[RADIUS]
+                margin = _MARGIN if shared else REACH
+                for slot in range(count):
+                    own_cells = cells[slot * CELLS_SIZE :]
+                    scratch = strip, patches, canvas, queue, own_cells, copies[slot], starts
+                    source, shape = sources[first + slot], shapes[first + slot]
+                    if index == 0 or stage[RADIUS] != stages[index - 1, RADIUS]:
+                        _look(source, shape, mean, stage[RADIUS], margin, scratch, views[slot])
+                    _read(shape, mean, stage, landmarks, views[slot], scratch, rows[slot])
+                regress(stage, layers, weights, floats, rows[:count], work)
+                for slot in range(count):
+                    results = rows[slot, stage[RESULT_AT] :]
+                    if index < n_moving:
+                        _move(shapes[first + slot], results, views[slot, 0] * (STRIDE / UNIT))
+                    else:
+                        _judge(verdicts[first + slot], results)
+
+    return Parallel(run_cascade, grain=TOGETHER, around=regress)
+
+
+@inner
+def regress_network(
+    stage: np.ndarray,
+    layers: np.ndarray,
+    weights: np.ndarray,
+    floats: np.ndarray,
+    values: np.ndarray,
+    work: np.ndarray,
+) -> None:
+    run_rows(layers, stage[FIRST_LAYER], stage[STOP_LAYER], weights, floats, values)
+    # A stage that sees every landmark lets each one's own layers move it directly.
+    for face in range(len(values) if stage[DIRECT_STEP] else 0):
+        for point in range(stage[STOP_LANDMARK] - stage[FIRST_LANDMARK]):
+            for axis in range(2):
+                at = stage[RESULT_AT] + 2 * point + axis
+                own = values[face, stage[DIRECT_AT] + point * stage[DIRECT_STEP] + axis]
+                values[face, at] = min(max(values[face, at] + own, -32767), 32767)
+
+
+network_cascade = cascade_loop(regress_network)

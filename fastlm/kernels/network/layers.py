@@ -1,0 +1,113 @@
+"""Dense layers with 8-bit weights, over one buffer of 16-bit activations."""
+
+from typing import Any
+
+import numpy as np
+
+from fastlm.kernels.runtime.jit import inlined, inner
+from fastlm.kernels.runtime.simd import (
+    convert,
+    load,
+    maximum,
+    minimum,
+    pair_dot,
+    prefetch,
+    shuffler,
+    splat,
+    store,
+    wide_lanes,
+)
+
+# Columns of a layer table. A layer maps each of its groups of inputs to a group of outputs.
+GROUPS, N_IN, N_OUT, IN_AT, OUT_AT, WEIGHTS_AT, WEIGHTS_STEP, FLOATS_AT, FLOOR = range(9)
+BLOCK = 16  # inputs and outputs come in multiples of this
+TOGETHER = 4
+
+_repeat_pair = shuffler([0, 1] * BLOCK)
+
+
+@inner
+def two_inputs(values: np.ndarray, at: int, weights: np.ndarray, weights_at: int) -> Any:
+    pair = load(values, at, 2)
+    return pair_dot(convert(load(weights, weights_at, 32), np.int16), _repeat_pair(pair, pair))
+
+
+@inner
+def _activate(sums: Any, floats: np.ndarray, at: int, floor: int) -> Any:
+    result = convert(sums, np.float32) * load(floats, at, 16) + load(floats, at + 16, 16)
+    return convert(convert(minimum(maximum(result, floor), 32767), np.int32), np.int16)
+
+
+@inner
+def run_layers(
+    layers: np.ndarray,
+    first: int,
+    stop: int,
+    weights: np.ndarray,
+    floats: np.ndarray,
+    values: np.ndarray,
+    gap: int,
+) -> None:
+    """Apply rows `first` to `stop` of a layer table to the activations, in place.
+
+    With a `gap` other than 0, `values` holds `TOGETHER` sets of activations that far apart. They
+    share each read of the weights, which costs more than the arithmetic.
+
+    Weights are laid out as (group, block of outputs, pair of inputs, output, input), and floats as
+    (group, block of outputs, scale or bias, output).
+    """
+    roomy = wide_lanes(floats) > BLOCK  # for eight sums, which hide the multiplier's latency
+    for layer in range(first, stop):
+        n_in, floor = layers[layer, N_IN], layers[layer, FLOOR]
+        out_at, floats_at = layers[layer, OUT_AT], layers[layer, FLOATS_AT]
+        for group in range(layers[layer, GROUPS]):
+            in_at = layers[layer, IN_AT] + group * n_in
+            at = layers[layer, WEIGHTS_AT] + group * layers[layer, WEIGHTS_STEP]
+            for _ in range(layers[layer, N_OUT] // BLOCK):
+                sum0 = sum1 = sum2 = sum3 = splat(np.int32(0), 16)
+                if gap:
+                    odd0 = odd1 = odd2 = odd3 = sum0
+                    for index in range(in_at, in_at + n_in, 4 if roomy else 2):
+                        prefetch(weights, at + 2048)
+                        sum0 += two_inputs(values, index, weights, at)
+                        sum1 += two_inputs(values, index + gap, weights, at)
+                        sum2 += two_inputs(values, index + 2 * gap, weights, at)
+                        sum3 += two_inputs(values, index + 3 * gap, weights, at)
+                        at += 32
+                        if roomy:
+                            odd0 += two_inputs(values, index + 2, weights, at)
+                            odd1 += two_inputs(values, index + 2 + gap, weights, at)
+                            odd2 += two_inputs(values, index + 2 + 2 * gap, weights, at)
+                            odd3 += two_inputs(values, index + 2 + 3 * gap, weights, at)
+                            at += 32
+                    sum0, sum1, sum2, sum3 = sum0 + odd0, sum1 + odd1, sum2 + odd2, sum3 + odd3
+                    store(values, out_at + gap, _activate(sum1, floats, floats_at, floor))
+                    store(values, out_at + 2 * gap, _activate(sum2, floats, floats_at, floor))
+                    store(values, out_at + 3 * gap, _activate(sum3, floats, floats_at, floor))
+                else:
+                    for index in range(in_at, in_at + n_in, 8):
+                        sum0 += two_inputs(values, index, weights, at)
+                        sum1 += two_inputs(values, index + 2, weights, at + 32)
+                        sum2 += two_inputs(values, index + 4, weights, at + 64)
+                        sum3 += two_inputs(values, index + 6, weights, at + 96)
+                        at += 128
+                    sum0 += sum1 + sum2 + sum3
+                store(values, out_at, _activate(sum0, floats, floats_at, floor))
+                out_at += BLOCK
+                floats_at += 2 * BLOCK
+
+
+@inlined
+def run_rows(
+    layers: np.ndarray,
+    first: int,
+    stop: int,
+    weights: np.ndarray,
+    floats: np.ndarray,
+    values: np.ndarray,
+) -> None:
+    """Do `run_layers` on each of up to `TOGETHER` rows of activations. The sums are exact."""
+    n_rows, size = values.shape
+    flat, gap = values.reshape(n_rows * size), size if n_rows == TOGETHER else 0
+    for row in range(1 if gap else n_rows):
+        run_layers(layers, first, stop, weights, floats, flat[row * size :], gap)

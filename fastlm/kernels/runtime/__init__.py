@@ -1,0 +1,1 @@
+"""How kernels compile, run in parallel and use vectors."""

@@ -1,0 +1,1 @@
+"""Shape priors, manifolds and filters."""

@@ -1,0 +1,1 @@
+"""Manifold learning, which knows nothing of images."""

@@ -1,1 +1,0 @@
-"""Comparisons beside other libraries: run `python -m peers.<topic>`."""
