@@ -8,7 +8,6 @@ import pytest
 from PIL import Image
 
 from fastlm import Dataset, read_dataset, write_dataset
-from fastlm.io import annotations
 from fastlm.io.annotations.box_file import boxes_by_photo
 
 POINTS = "LM=2\n1 2\n3 4\n"
@@ -59,7 +58,7 @@ def test_box_rows_match_any_letter_case_and_may_cover_other_photos():
 def test_two_spellings_of_a_photo_give_all_its_boxes():
     photos("a.jpg")
     save("b.csv", "image,x0,y0,x1,y1\na.jpg,0,0,8,8\nA.JPG,1,1,9,9")
-    found = annotations.boxes_by_photo("b.csv", ["a.jpg"], ".")
+    found = boxes_by_photo("b.csv", ["a.jpg"], ".")
     assert found["a.jpg"].tolist() == [[0, 0, 8, 8], [1, 1, 9, 9]]
 
 
