@@ -1,5 +1,6 @@
 import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -25,6 +26,16 @@ def data_dir():
     if "FASTLM_DATA" not in os.environ:
         pytest.skip("FASTLM_DATA is not set")
     return Path(os.environ["FASTLM_DATA"])
+
+
+@pytest.fixture(scope="session")
+def symlinks(tmp_path_factory):
+    """Skip a test that makes symbolic links, where that fails."""
+    link = tmp_path_factory.mktemp("links") / "link"
+    with suppress(OSError):
+        link.symlink_to("target")
+    if not link.is_symlink():  # Wine makes none, and reports success.
+        pytest.skip("no symbolic links: Wine has none, and Windows needs its Developer Mode")
 
 
 @pytest.fixture(scope="session")

@@ -3,18 +3,15 @@
 import os
 import re
 from collections.abc import Iterable
+from pathlib import PurePath
 from typing import NamedTuple
 
+from fastlm.io.folders import relocated
 from fastlm.io.images import IMAGE_SUFFIXES
 
 OVERLAY_ENDING = re.compile(r"\.landmarks\.jpg$")
 CROP_ENDING = re.compile(r"\.face\d+\.png$")
 _ENDING = re.compile(f"{OVERLAY_ENDING.pattern}|{CROP_ENDING.pattern}")
-
-
-def relocated(photo: str, root: str, folder: str) -> str:
-    """Return the path that a photo under `root` would have under `folder`."""
-    return os.path.join(folder, photo.removeprefix(os.path.join(root, "")))
 
 
 def without_pictures(paths: list[str]) -> list[str]:
@@ -53,7 +50,7 @@ class Gallery(NamedTuple):
 
     def holds(self, path: str) -> bool:
         """Tell whether a path looks like one of this gallery's own files."""
-        return path.startswith(os.path.join(self.folder, "")) and bool(self.ending.search(path))
+        return bool(self.ending.search(path)) and PurePath(path).is_relative_to(self.folder)
 
     def existing(self, photos: Iterable[str]) -> dict[str, list[str]]:
         """Return the files of those photos that already have any."""

@@ -20,6 +20,7 @@ from fastlm.model import Model
 DETAIL = 96  # Decoding shrinks no face below this many pixels, where the error starts to grow.
 _BATCH_BYTES = 4 << 20
 _FILE_OR_FOLDER = stat.S_IFREG, stat.S_IFDIR
+_TOO_LONG = (errno.ENOENT, errno.EINVAL) if os.name == "nt" else (errno.ENAMETOOLONG,)
 
 Task = tuple[str, np.ndarray | None]  # a photo, and its boxes unless they are to be found
 
@@ -122,11 +123,11 @@ class Job:
         except (OSError, ValueError) as error:
             return self._failure(path, error)
         for name, picture in zip(self.picture_paths(path, len(faces)), pictures, strict=True):
-            os.makedirs(os.path.dirname(name), exist_ok=True)
             try:
+                os.makedirs(os.path.dirname(name), exist_ok=True)
                 write_image(picture, name)
             except OSError as error:
-                if error.errno != errno.ENAMETOOLONG:
+                if error.errno not in _TOO_LONG:
                     raise
-                return self._failure(path, error)
+                return self._failure(path, OSError(f"{name} is too long a path, or an invalid one"))
         return result

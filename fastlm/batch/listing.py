@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from fastlm.batch.gallery import without_pictures
 from fastlm.io.annotations.records import image_path, read_text
-from fastlm.io.folders import walk
+from fastlm.io.folders import common_folder, walk
 from fastlm.io.images import is_photo
 from fastlm.io.output import printable
 
@@ -21,7 +21,7 @@ _WILDCARD = re.compile(r"[*?[]")
 
 
 class Listing(NamedTuple):
-    """Absolute paths in a stable order, each once; a folder that holds them; the list files."""
+    """Absolute paths in a stable order, each once; their `common_folder`; the list files."""
 
     photos: list[str]
     root: str
@@ -30,7 +30,7 @@ class Listing(NamedTuple):
 
 def list_photos(inputs: Iterable[str | os.PathLike[str]]) -> Listing:
     """Expand photos, folders, glob patterns and lists of photos ("-" is standard input)."""
-    photos: dict[str, None] = {}
+    photos: dict[str, str] = {}
     folders, lists = set(), []
     for given in (os.fspath(each) for each in inputs):
         folder, paths = _expand(given)
@@ -38,11 +38,11 @@ def list_photos(inputs: Iterable[str | os.PathLike[str]]) -> Listing:
             lists.append(absolute(given))
         if not paths:
             raise FileNotFoundError(f"{given} gives no photos (such as .jpg or .png files)")
-        photos.update(dict.fromkeys(paths))
+        photos.update((os.path.normcase(path), path) for path in paths)
         folders |= {folder} if folder else set(map(os.path.dirname, paths))
     if not photos:
         raise ValueError("no photos were given")
-    return Listing(list(photos), os.path.commonpath(list(folders)), lists)
+    return Listing(list(photos.values()), common_folder(folders), lists)
 
 
 def absolute(path: str | os.PathLike[str]) -> str:
@@ -68,7 +68,7 @@ def _expand(given: str) -> tuple[str | None, list[str]]:
     wanted = (path for path in matches if is_photo(path) or os.path.isdir(path))
     paths = _originals([photo for path in wanted for photo in _under(path)], given)
     fixed = absolute(os.path.join(os.path.dirname(_WILDCARD.split(given)[0]), ""))
-    return os.path.commonpath([fixed, *matches]), paths
+    return common_folder([fixed, *matches]), paths
 
 
 def _is_list(name: str) -> bool:

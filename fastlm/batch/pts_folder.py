@@ -4,10 +4,10 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from fastlm.batch.gallery import relocated
 from fastlm.batch.results import Result
 from fastlm.io.annotations.finder import folded
 from fastlm.io.annotations.pts import format_pts, is_pts, pts_name, pts_stems, without_number
+from fastlm.io.folders import relocated
 from fastlm.io.images import is_photo
 from fastlm.io.output import check_folder, check_not_inputs, file_key
 

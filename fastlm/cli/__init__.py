@@ -1,6 +1,8 @@
 """The `fastlm` command. Each subcommand imports the library late, which keeps `--help` quick."""
 
 import logging
+import os
+import sys
 from pkgutil import resolve_name
 from typing import Any
 
@@ -19,6 +21,12 @@ class _ToStandardError(logging.Handler):
 
 
 class _Commands(click.Group):
+    def main(self, args: Any = None, *more: Any, **options: Any) -> Any:
+        if args is None and os.name == "nt":
+            args = map(os.path.expanduser, sys.argv[1:])  # click's own way expands *, [] and $ too
+            sys.stdout.reconfigure(encoding="utf-8", newline="\n")  # type: ignore[union-attr]
+        return super().main(args, *more, **options)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
 

@@ -30,7 +30,7 @@ def atomic_write(path: str | os.PathLike[str], mode: str = "wb") -> Iterator[IO[
             yield file
             file.flush()
             os.fsync(file.fileno())
-        os.replace(temporary, target)
+        put_in_place(temporary, target)
     except OSError as error:
         if error.filename == str(temporary):
             raise OSError(error.errno, error.strerror, os.fspath(path)) from None
@@ -38,3 +38,12 @@ def atomic_write(path: str | os.PathLike[str], mode: str = "wb") -> Iterator[IO[
     finally:
         with suppress(OSError):
             temporary.unlink()
+
+
+def put_in_place(finished: str | Path, target: Path) -> None:
+    """Move a file over another or, where Windows forbids that, keep it beside the other."""
+    try:
+        os.replace(finished, target)
+    except PermissionError:
+        os.rename(finished, kept := target.with_stem(f"{target.stem}-{os.urandom(3).hex()}"))
+        raise OSError(f"{target} is in use or read-only, so the new file is {kept.name}") from None

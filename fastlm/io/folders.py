@@ -1,7 +1,7 @@
-"""Walking through a folder, and everything under it."""
+"""Walking through a folder, and repeating its layout in another."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 
 def walk(
@@ -39,3 +39,18 @@ def walk(
 def _is_folder(entry: os.DirEntry[str]) -> bool:
     # `entry.is_dir()` raises for a link that loops.
     return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
+
+
+def common_folder(folders: Iterable[str]) -> str:
+    """Return the deepest folder that holds these absolute ones, or "" if their drives differ."""
+    try:
+        return os.path.commonpath(sorted(folders))
+    except ValueError:
+        return ""
+
+
+def relocated(path: str, root: str, folder: str) -> str:
+    """Return what a path under `root` would be under `folder`. With no root, drives are folders."""
+    # Cut by length: on Windows, the path may spell the root in another letter case.
+    rest = path[len(os.path.join(root, "")) :] if root else path.replace(":", "").lstrip("\\?.")
+    return os.path.join(folder, rest)

@@ -2,7 +2,6 @@
 
 import os
 import stat
-import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -28,7 +27,11 @@ def check_folder(path: AnyPath) -> None:
 
 def _check_writable(path: AnyPath, folder: AnyPath) -> None:
     try:
-        tempfile.TemporaryFile(dir=folder).close()
+        # In a folder that Windows forbids, `tempfile` tries two billion names.
+        (probe := Path(folder, f".{os.urandom(6).hex()}.tmp")).touch(exist_ok=False)
+        probe.unlink()
+        if os.name == "nt" and os.path.isfile(path):
+            os.rename(path, path)  # This fails, as replacing it would, while a program has it open.
     except OSError as error:
         raise OSError(f"{path} cannot be written: {error.strerror}") from None
 

@@ -74,13 +74,6 @@ def decoded(monkeypatch):
     return names
 
 
-def link(kind, source, name):
-    try:
-        kind(os.path.abspath(source), name)
-    except OSError:
-        pytest.skip("this account or file system can't make links")
-
-
 def test_resuming_redoes_a_replaced_photo(decoded):
     Image.new("RGB", (384, 256)).save("blank.bmp")
     shutil.copystat("p/b.bmp", "blank.bmp")  # the same size and time
@@ -276,12 +269,14 @@ def test_a_run_refused_for_a_folder_changes_nothing(output):
 
 @pytest.mark.parametrize("kind", [None, os.symlink, os.link])
 @pytest.mark.parametrize("target", ["p/a.jpg", "boxes.csv", "list.txt", "m.flm"])
-def test_no_input_is_replaced(target, kind):
+def test_no_input_is_replaced(target, kind, request):
+    if kind is os.symlink:
+        request.getfixturevalue("symlinks")
     Path("boxes.csv").write_text("image,x0,y0,x1,y1\np/a.jpg,178,82,270,176\n")
     Path("list.txt").write_text("p/a.jpg")
     shutil.copyfile(Path(fastlm.__file__).with_name("models") / "face68.flm", "m.flm")
     if kind:
-        link(kind, target, "link.csv")
+        kind(os.path.abspath(target), "link.csv")
     before = snapshot()
     inputs = "list.txt", "--boxes", "boxes.csv", "--model", "m.flm"
     output = "link.csv" if kind else target
@@ -290,9 +285,9 @@ def test_no_input_is_replaced(target, kind):
 
 
 @pytest.mark.parametrize("name", ["crops/a.jpg.face0.png", "out/a.pts"])
-def test_a_linked_input_is_not_deleted_as_old_output(name):
+def test_a_linked_input_is_not_deleted_as_old_output(name, symlinks):
     os.renames("p/c.jpg", name)
-    link(os.symlink, name, "p/c.jpg")
+    os.symlink(os.path.abspath(name), "p/c.jpg")
     with refused("replace the input"):
         save("out", crops="crops", overwrite=True)
 
@@ -311,7 +306,7 @@ def test_pictures_are_not_the_next_runs_photos():
     assert save("crops.csv", inputs="p/crops", crops="p/crops").photos == 3
 
 
-@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="Windows has no pipes among files")
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="Windows has no FIFOs")
 def test_a_pipe_named_like_a_photo_fails_alone():
     os.mkfifo("p/f.jpg")
     # Should the run wait for a writer, this ends the wait, with another error.

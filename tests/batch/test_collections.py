@@ -157,9 +157,9 @@ def test_every_format_holds_the_same_faces():
             np.testing.assert_allclose([face[key] for face in faces], arrays[column], atol=0.006)
 
 
-@pytest.mark.skipif(os.name == "nt", reason="Windows forbids quotes and line breaks in names")
 def test_odd_names_stay_text_and_read_back():
-    names = sorted(["=1+1.jpg", " @a.jpg", 'a,"b".jpg', "c;=d.jpg", "e\nf.jpg", "日本%s.jpg"])
+    not_on_windows = [] if os.name == "nt" else ['a,"b".jpg', "e\nf.jpg"]
+    names = sorted(["=1+1.jpg", " @a.jpg", "c;=d.jpg", "日本%s.jpg", *not_on_windows])
     for name in names:
         os.link("photos/a/face.jpg", name)
     fastlm.align_files("*.jpg", detector=lambda pixels: [BOX]).save("r.csv")
@@ -179,9 +179,9 @@ def test_pictures_mirror_the_folders_and_are_never_inputs():
     assert sorted(os.listdir("crops/a")) == ["face.jpg.face0.png", "face.png.face0.png"]
 
 
-@pytest.mark.skipif(os.name == "nt", reason="Windows limits the whole path's length")
 def test_a_name_too_long_for_its_picture_fails_alone():
-    os.link("photos/a/face.jpg", f"photos/a/{'x' * 250}.jpg")
+    prefix = "\\\\?\\" if os.name == "nt" else ""  # lifts the limit on a whole path's length
+    os.link("photos/a/face.jpg", prefix + os.path.abspath(f"photos/a/{'x' * 250}.jpg"))
     assert fastlm.align_files("photos/a").save("r.csv", crops="crops") == (3, 2, 0, 1)
 
 
@@ -262,7 +262,7 @@ cli.main()
 
 
 def test_resuming_after_a_full_disk():
-    resource = pytest.importorskip("resource")
+    resource = pytest.importorskip("resource", reason="Windows has no limit on file size to set")
     collection = many(100)
     collection.save("whole.json")
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)

@@ -23,9 +23,13 @@ def names(*inputs):
     return [os.path.relpath(photo, "photos").replace(os.sep, "/") for photo in photos]
 
 
-def test_folders_are_recursive_sorted_and_free_of_repeats(tree):
+def test_links_that_loop_are_left_out(tree, symlinks):
     (tree / "a/loop").symlink_to(tree)
     (tree / "self").symlink_to("self")
+    assert names("photos") == ALL
+
+
+def test_folders_are_recursive_sorted_and_free_of_repeats(tree):
     assert names("photos") == names("./photos/", "photos/a/deep", tree / "a/1.jpg") == ALL
     assert names("photos/a/deep", "photos")[0] == "a/deep/1.jpg"
 
@@ -37,7 +41,7 @@ def test_patterns(tree):
     assert list_photos(["photos/*/deep/*.jpg"]).root == str(tree)
 
 
-def test_up_from_a_link(tree):
+def test_up_from_a_link(tree, symlinks):
     os.symlink(tree / "a/deep", "link")
     assert names("link/../1.jpg") == ["a/1.jpg"]
     assert names("link/..") == ALL[:3]

@@ -11,7 +11,7 @@ from fastlm import Dataset, read_dataset, write_dataset
 from fastlm.io.annotations.box_file import boxes_by_photo
 
 POINTS = "LM=2\n1 2\n3 4\n"
-needs_fifos = pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="no FIFOs")
+needs_fifos = pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="Windows has no FIFOs")
 
 
 @pytest.fixture(autouse=True)
@@ -135,7 +135,7 @@ def test_a_true_minus_one_survives(name):
     np.testing.assert_allclose(read_dataset(name).points, points, atol=1e-5)
 
 
-@pytest.mark.skipif(os.name == "nt", reason="no backslashes in names")
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no names with a backslash")
 @pytest.mark.parametrize("name", ["a.csv", "a.xml", "a.json", "a.tps"])
 def test_odd_names_read_back(name):
     odd = ["a\\b.jpg", "a/b.jpg", "a/c\\d.jpg", " e.jpg", "R&amp;D & 'x'.jpg"]

@@ -96,7 +96,7 @@ def test_bytes_and_open_files_serve_wherever_a_path_does(tmp_path, astronaut):
         as_array(b"")
 
 
-@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="this platform has no named pipes")
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="Windows has no FIFOs")
 @pytest.mark.parametrize("read", [read_image, image_size])
 def test_a_pipe_is_refused_without_waiting(tmp_path, read):
     os.mkfifo(tmp_path / "f.jpg")

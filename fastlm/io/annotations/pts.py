@@ -19,7 +19,7 @@ from fastlm.io.annotations.records import (
     without_minus_one,
 )
 from fastlm.io.atomic import atomic_write
-from fastlm.io.folders import walk
+from fastlm.io.folders import common_folder, relocated, walk
 from fastlm.io.images import is_photo
 
 _HEADER = re.compile(r"(version|n_points|image_size_[xy])\s*:\s*(.*)", re.IGNORECASE)
@@ -132,8 +132,8 @@ def write(records: list[Record], folder: Path) -> None:
     )
     folder = Path(os.path.abspath(folder))
     outside = [image for image in groups if not image.is_relative_to(folder)]
-    shared = os.path.commonpath([image.parent for image in outside] or [folder])
-    copies = {image: folder / image.relative_to(shared) for image in outside}
+    shared = common_folder(str(image.parent) for image in outside)
+    copies = {image: Path(relocated(str(image), shared, str(folder))) for image in outside}
     for copy in copies.values():
         if copy.exists():
             raise FileExistsError(f"{copy} already exists; choose another folder")

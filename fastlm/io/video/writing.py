@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from fastlm.io.atomic import put_in_place
 from fastlm.io.images import as_rgb8
 from fastlm.io.video.libraries import pyav
 
@@ -51,7 +52,7 @@ def write_video(path: str | os.PathLike[str], fps: float) -> Iterator[Callable[.
                 encoder.container.close()
         with suppress(OSError):  # a new file, or a file system without permissions
             shutil.copymode(target, temporary)
-        os.replace(temporary, target)
+        put_in_place(temporary, target)
 
 
 @contextmanager

@@ -93,7 +93,7 @@ def test_a_failed_write_leaves_the_old_file():
 
 @pytest.mark.parametrize("name", ["a.mp4", "a.avi", "a.mkv"])
 def test_a_full_disk_is_an_error(name, capfd):
-    resource = pytest.importorskip("resource")
+    resource = pytest.importorskip("resource", reason="Windows has no limit on file size to set")
     frames = np.random.default_rng(0).integers(0, 256, (40, 96, 128, 3), np.uint8)
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, limits[1]))
