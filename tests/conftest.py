@@ -1,3 +1,4 @@
+import ctypes
 import os
 import sys
 from contextlib import suppress
@@ -36,6 +37,15 @@ def symlinks(tmp_path_factory):
         link.symlink_to("target")
     if not link.is_symlink():  # Wine makes none, and reports success.
         pytest.skip("no symbolic links: Wine has none, and Windows needs its Developer Mode")
+
+
+@pytest.fixture(scope="session")
+def distributed():
+    """Dask's module, where a cluster can start."""
+    is_wine = os.name == "nt" and hasattr(ctypes.windll.ntdll, "wine_get_version")
+    if is_wine and sys.version_info < (3, 13):
+        pytest.skip("Wine lacks Windows' coarse clock, for which Dask waits forever")
+    return pytest.importorskip("distributed")
 
 
 @pytest.fixture(scope="session")

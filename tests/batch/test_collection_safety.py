@@ -322,8 +322,7 @@ class Unloadable(Shifter):
         return __import__, ("a_module_that_workers_lack",)
 
 
-def test_a_job_that_workers_cannot_load_leaves_the_cluster_whole(monkeypatch):
-    distributed = pytest.importorskip("distributed")
+def test_a_job_that_workers_cannot_load_leaves_the_cluster_whole(distributed, monkeypatch):
     save("r.csv", **PICTURES)
     with (
         distributed.LocalCluster(

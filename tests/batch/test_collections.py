@@ -279,8 +279,7 @@ def test_resuming_after_a_full_disk():
     assert read("r.json") == read("whole.json")
 
 
-def test_dask_gives_the_local_rows_even_if_a_worker_is_lost():
-    distributed = pytest.importorskip("distributed")
+def test_dask_gives_the_local_rows_even_if_a_worker_is_lost(distributed):
     boxed("-o", "local.json")
     align("photos", "-o", "found.csv")
     loopback = {"host": "127.0.0.1", "dashboard_address": None}
