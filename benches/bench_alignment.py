@@ -31,9 +31,9 @@ class Kernels:
         fastlm.set_threads(1)
         photo, model = astronaut(), fastlm.load()
         points = model.align(photo, BOX).points.repeat(100, 0)
-        self.shapes, self.mean = as_complex(points), model._aligner.mean
+        self.shapes, self.mean = as_complex(points), model.aligner.fitter.mean
         self.sources = sources_for([photo], [0] * 100, self.shapes)
-        self.stage = model._aligner.fitter.stages[-1]
+        self.stage = model.aligner.fitter.stages[-1]
         self.cascade = Cascade(self.mean, [self.stage] * 4)
         self.crops = np.empty((100, 128, 128), np.uint8)
         self.floats = photo[None].astype(np.float32).repeat(2, 0)

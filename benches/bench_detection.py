@@ -5,7 +5,8 @@ from PIL import Image
 from skimage.data import astronaut
 
 import fastlm
-from fastlm.model import bundled_detector, check_candidates
+from fastlm.alignment.files import bundled_detector
+from fastlm.alignment.finders import check_candidates
 
 
 def photo(width, height):

@@ -8,7 +8,7 @@ from fastlm.kernels.runtime.jit import kernel
 from fastlm.kernels.runtime.rows import WIDTH
 from fastlm.kernels.shape.local_maps import local_costs
 from fastlm.kernels.shape.nearest import TILE, scan, tile
-from fastlm.kernels.sparse.lasso import lasso
+from fastlm.kernels.sparse.lasso import descend
 from fastlm.manifold import spectral
 from fastlm.priors import KINDS, ShapePrior
 
@@ -78,6 +78,14 @@ class Lasso:
 
     def time_to_convergence(self):
         lasso(*self.problem, 1e-3)
+
+
+@kernel
+def lasso(atoms, target, penalty, tolerance):
+    codes, scratch = np.empty(len(atoms), np.float32), np.empty(len(atoms), np.float32)
+    active = np.empty(len(atoms), np.uint32)
+    descend(atoms, target, penalty, tolerance, 1000, codes, scratch, active)
+    return codes
 
 
 @kernel

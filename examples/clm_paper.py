@@ -14,13 +14,13 @@ from matplotlib.figure import Figure
 from threadpoolctl import threadpool_limits
 
 import fastlm
+from fastlm.alignment.aligner import GIVEN
 from fastlm.clm.training import train_clm
 from fastlm.core.geometry import as_points, bounding_boxes, box_frames
 from fastlm.core.sources import sources_for
 from fastlm.evaluation import compare
 from fastlm.io.images import as_array
 from fastlm.learning.run import Run
-from fastlm.model import GIVEN
 from fastlm.priors import KINDS, ShapePrior
 from fastlm.training import prepare
 

@@ -12,8 +12,8 @@ from time import perf_counter
 from PIL import ImageDraw
 
 import fastlm
+from fastlm.alignment.files import BUNDLED
 from fastlm.io.video import Video, Window
-from fastlm.model import BUNDLED
 
 
 def watch(video, window, names):

@@ -11,7 +11,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "Dataset": "core.dataset",
     "Faces": "faces.result",
-    "LSSA": "manifold.lssa",
+    "LSSA": "manifold",
     "Markup": "markup",
     "Model": "model",
     "Report": "evaluation",

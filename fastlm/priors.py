@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastlm.core import geometry
+from fastlm.core.checks import check_choice, check_count, check_number
 from fastlm.core.stored import take
 from fastlm.kernels.runtime.rows import WIDTH
 from fastlm.kernels.shape.linear_shape import POSE
@@ -128,12 +129,10 @@ class ShapePrior:
         seed : int
             Chooses the exemplars when there are more than `MAX_EXEMPLARS` shapes.
         """
-        if kind not in _KINDS:
-            raise ValueError(f"kind must be one of {', '.join(KINDS)}, not {kind!r}")
-        if not 1 <= n_adjacent <= MAX_ADJACENT:
-            raise ValueError(f"n_adjacent must be from 1 to {MAX_ADJACENT}, not {n_adjacent}")
-        if sparsity is not None and not 1e-6 <= sparsity <= 1e6:
-            raise ValueError(f"sparsity must be from 1e-6 to 1e6, not {sparsity}")
+        check_choice("kind", kind, KINDS)
+        check_count("n_adjacent", n_adjacent, MAX_ADJACENT)
+        if sparsity is not None:
+            check_number("sparsity", sparsity, 1e-6, 1_000_000)
         points = np.asarray(shapes, np.float64)
         if points.ndim != 3 or points.shape[2] != 2 or not len(points) or points.shape[1] < 2:
             raise ValueError(f"shapes must be (n >= 1, landmarks >= 2, 2), not {points.shape}")

@@ -7,9 +7,9 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from fastlm.cascade.ridge import check_count
 from fastlm.cascade.sparse import MAX_SETS
 from fastlm.cascade.train_sparse import Parameters, check_sets, train_sparse
+from fastlm.core.checks import check_count
 from fastlm.core.dataset import Dataset
 from fastlm.learning.run import Run
 from fastlm.training import prepare, validation_error, with_defaults
@@ -71,7 +71,7 @@ def search(
         raise ValueError("the search chooses the sets: give it sparsities and sizes instead")
     with_defaults(train_sparse, "sparse", settings)
     check_count("keep", keep, MAX_SETS)
-    check_count("the seed", seed, 2**63, 0)
+    check_count("the seed", seed, least=0)
     if not len(sparsities) or not len(sizes):
         raise ValueError("the search needs at least one sparsity and one size")
     for sparsity, size in itertools.product(sparsities, sizes):

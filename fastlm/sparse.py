@@ -1,19 +1,20 @@
 """Sparse coding and dictionary learning. Signals and atoms are rows."""
 
-from numbers import Integral
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import csc_array, csr_array
 
+from fastlm.core.checks import check_count
 from fastlm.kernels.sparse.ksvd import main_direction, subtract_codes, update_atoms
-from fastlm.kernels.sparse.omp import Prepared, code_signals, prepare
+from fastlm.kernels.sparse.omp import Prepared, all_within, code_signals, prepare
 
 __all__ = ["LearnedDictionary", "ksvd", "omp"]
 
 MAX_ATOMS = 16_384  # the Gram matrix then takes 2 GB in float64
 _CHUNK_ELEMENTS = 1 << 22  # bounds the converted signals and the uncompressed codes held at once
+_LONGEST = {4: 1e30, 8: 1e140}  # of a row, by the bytes of an element
 _RELAXATION = 1.9  # atoms that overshoot their best fit converge in about half the iterations
 _ATOMS_PER_SPLIT = 32  # in one iteration
 _OPTIMISM = 3  # a dropped atom costs less than estimated, since all the others stand in for it
@@ -76,9 +77,9 @@ def omp(
             f"signals have {signals.shape[1]} columns but the dictionary has "
             f"{dictionary.shape[1]}: signals and atoms must both be rows"
         )
-    _check_count(len(dictionary), "the number of atoms", MAX_ATOMS)
+    check_count("the number of atoms", len(dictionary), MAX_ATOMS)
     if n_nonzero is not None:
-        _check_count(n_nonzero, "n_nonzero")
+        check_count("n_nonzero", n_nonzero)
     elif max_residual is None:
         raise ValueError("give n_nonzero, max_residual or both, to say when a code is complete")
     if max_residual is not None and not 0 <= max_residual < np.inf:
@@ -86,6 +87,7 @@ def omp(
     dtype = _working_type(signals)
     with np.errstate(over="ignore"):
         atoms = dictionary.astype(dtype, copy=False)
+    _check_elements(atoms, dictionary, "atom")
     prepared = prepare(atoms)
     _check_lengths(prepared.lengths, dictionary, dtype, "atom")
     return _code(signals, prepared, n_nonzero or len(atoms), float(max_residual or 0))
@@ -123,10 +125,10 @@ def ksvd(
        Dictionaries for Sparse Representation", IEEE Trans. Signal Processing 54(11), 2006.
     """
     signals = _matrix(signals, "signals")
-    _check_count(len(signals), "the number of signals")
-    _check_count(n_atoms, "n_atoms", MAX_ATOMS)
-    _check_count(n_nonzero, "n_nonzero")
-    _check_count(n_iter, "n_iter")
+    check_count("the number of signals", len(signals))
+    check_count("n_atoms", n_atoms, MAX_ATOMS)
+    check_count("n_nonzero", n_nonzero)
+    check_count("n_iter", n_iter)
     signals = np.ascontiguousarray(signals, _working_type(signals))
     energies = np.einsum("ij,ij->i", signals, signals, dtype=np.float64)
     _check_lengths(np.sqrt(energies), signals, signals.dtype, "signal")
@@ -164,6 +166,7 @@ def _code(signals: np.ndarray, prepared: Prepared, n_nonzero: int, residual: flo
     step = max(_CHUNK_ELEMENTS // dimension, 1024)
     for first in range(0, n_signals, step):
         chunk = np.ascontiguousarray(signals[first : first + step], dtype)
+        _check_elements(chunk, chunk, "signal", first)
         size = len(chunk)
         atoms, values = np.empty((size, width), np.int32), np.empty((size, width), dtype)
         counts, energies = row_starts[first + 1 : first + 1 + size], np.empty(size)
@@ -250,18 +253,17 @@ def _matrix(given: ArrayLike, name: str) -> np.ndarray:
     return array
 
 
-def _check_count(count: object, name: str, most: float = np.inf) -> None:
-    if not isinstance(count, Integral) or int(count) < 1:
-        raise ValueError(f"{name} must be a whole number of at least 1, not {count!r}")
-    if int(count) > most:
-        raise ValueError(f"{name} must be at most {most}, not {count}")
+def _check_elements(rows: np.ndarray, given: np.ndarray, name: str, offset: int = 0) -> None:
+    """Refuse what a fast-math kernel may not see. `given` is the rows before their conversion."""
+    if not all_within(rows.ravel(), rows.dtype.type(_LONGEST[rows.itemsize])):
+        _check_lengths(abs(rows).max(1) + 1, given, rows.dtype, name, offset)
 
 
 def _check_lengths(
     lengths: np.ndarray, rows: np.ndarray, dtype: np.dtype, name: str, offset: int = 0
 ) -> None:
     """Refuse rows that aren't finite, or whose arithmetic would overflow or underflow."""
-    limit = 1e30 if dtype == np.float32 else 1e140
+    limit = _LONGEST[dtype.itemsize]
     suspects = np.flatnonzero(~((lengths > 1 / limit) & (lengths < limit)))
     faulty = suspects[rows[suspects].any(axis=1)]
     if len(faulty):

@@ -7,17 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from fastlm.core.geometry import bounding_boxes
-from fastlm.core.sources import sources_for
 from fastlm.faces.result import Faces
 from fastlm.faces.smoothing import ShapeFilter
-from fastlm.io.images import as_array, as_rgb8, is_array
-from fastlm.model import Model, bundled_detector, check_candidates
+from fastlm.io.images import as_array, as_rgb8, check_channels, is_array
+from fastlm.model import Model
 
 # The scores needed to stay in view, to start from a detection, and to return without one.
 _HELD, _NEW, _SURE = 0.3, 0.5, 0.8
 _MEMORY = 1.0  # seconds for which a lost face keeps its id
-# A search of the whole frame starts at least this often, and is done in parts, one a frame.
+# A sweep of the whole frame starts at least this often, and is done in parts, one a frame.
 _SWEEP_SECONDS, _SWEEP_FRAMES, _MOST_PARTS = 0.35, 10, 8
 _USUAL_INTERVAL = 1 / 30
 _SAME_PLACE = 0.5  # two shapes that are nearer than this, in RMS radii, are one face
@@ -38,7 +36,7 @@ class _Track:
 class Tracker:
     """Follows faces from frame to frame, and gives each an id.
 
-    Each face is fitted from its last shape. The search for new faces is spread over a few frames.
+    Each face is fitted from its last shape. The sweep for new faces is spread over a few frames.
     A tracker serves one video, on one thread at a time.
 
     Parameters
@@ -63,8 +61,7 @@ class Tracker:
     ) -> None:
         if not isinstance(model, Model):
             raise ValueError(f"a tracker needs a model, such as fastlm.load(), not {model!r:.60}")
-        if channels not in ("rgb", "bgr"):
-            raise ValueError(f"channels must be 'rgb' or 'bgr', not {channels!r}")
+        check_channels(channels)
         self.model, self._smooth, self._channels = model, smooth, channels
         self._box_format, self._detector, self._min_size = box_format, detector, min_size
         self._tracks: list[_Track] = []  # by id
@@ -72,7 +69,7 @@ class Tracker:
         self._size: tuple[int, ...] | None = None
         self._time: float | None = None
         self._interval = _USUAL_INTERVAL
-        self._phase, self._period = 0, 1  # of the search, in frames
+        self._phase, self._period = 0, 1  # of the sweep, in frames
 
     def update(self, frame: Any, time: float | None = None) -> Faces:
         """Return the faces in the next frame, in the order of their `ids`.
@@ -94,10 +91,11 @@ class Tracker:
                 rgb = as_rgb8(image, self._channels if is_array(frame) else "rgb")
                 boxes = self._detector(rgb)
                 self._admit(self.model.align(image, boxes, box_format=self._box_format))
-        elif self.model.finds_faces:
-            self._search(image)
-        elif not self._in_view():
-            self._admit(self.model.align(image))
+        else:
+            known = [track.shape for track in self._in_view()]
+            part = self._phase, min(self._period, _MOST_PARTS)
+            if found := self.model.finder.find_new(image, self._min_size, known, part):
+                self._admit(found)
         self._phase += 1
         self._tracks = [track for track in self._tracks if track.lost_for <= _MEMORY]
         return self._report()
@@ -122,7 +120,7 @@ class Tracker:
             self._period = min(max(int(_SWEEP_SECONDS / self._interval), 1), _SWEEP_FRAMES)
 
     def _resize(self, size: tuple[int, ...]) -> None:
-        """Stretch the tracks to a frame of a new size, which is searched at once."""
+        """Stretch the tracks to a frame of a new size, which is swept at once."""
         if self._size is not None:
             down, across = size[0] / self._size[0], size[1] / self._size[1]
             for track in self._tracks:
@@ -130,21 +128,17 @@ class Tracker:
                 track.filter = None
         self._size, self._phase, self._period = size, 0, 1
 
-    def _fit(self, image: np.ndarray, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        sources = sources_for([image], [0] * len(starts), starts)
-        return self.model._aligner.refine(sources, starts)
-
     def _follow(self, image: np.ndarray) -> None:
         """Fit every track again, the lost ones too, and keep the fits that are good."""
         if not self._tracks:
             return
         starts = np.array([track.shape for track in self._tracks], np.complex64)
-        shapes, verdicts = self._fit(image, starts)
+        shapes, verdicts = self.model.aligner.refine(image, starts)
         good = []
         for row, track in enumerate(self._tracks):
             if not track.lost_for and verdicts[row, -1] < _HELD:
                 around = (starts[row] + _RING * starts[row].std()).astype(np.complex64)
-                tried, judged = self._fit(image, around)
+                tried, judged = self.model.aligner.refine(image, around)
                 if judged[best := judged[:, -1].argmax(), -1] >= _SURE:
                     shapes[row], verdicts[row] = tried[best], judged[best]
             if verdicts[row, -1] >= (_SURE if track.lost_for else _HELD):
@@ -161,17 +155,6 @@ class Tracker:
             else:
                 track.lost_for += self._interval
                 track.filter = None
-
-    def _search(self, image: np.ndarray) -> None:
-        if self._phase >= _MOST_PARTS:
-            return
-        known = bounding_boxes(self._points([track.shape for track in self._in_view()]))
-        part = self._phase, min(self._period, _MOST_PARTS)
-        found = bundled_detector().find(
-            [image], check_candidates, self._min_size, part=part, known=known
-        )
-        if len(found):
-            self._admit(self.model.adopt([image], found))
 
     def _admit(self, found: Faces) -> None:
         """Give each new face the track of a lost one nearby, or a track of its own."""
@@ -192,10 +175,6 @@ class Tracker:
                 self._tracks.append(_Track(self._next_id, shape, verdict))
                 self._next_id += 1
 
-    def _points(self, shapes: list[np.ndarray]) -> np.ndarray:
-        joined = np.array(shapes, np.complex64).view(np.float32)
-        return joined.reshape(len(shapes), self.model.markup.n_points, 2)
-
     def _report(self) -> Faces:
         tracks, markup = self._in_view(), self.model.markup
         shapes = [track.shape for track in tracks]
@@ -204,13 +183,14 @@ class Tracker:
                 track.filter = ShapeFilter(track.shape, markup)
             else:
                 shapes[row] = track.filter.update(track.shape, self._interval)
-        points = self._points(shapes)
-        verdicts = np.array([track.verdict for track in tracks], np.float32)
-        verdicts = verdicts.reshape(len(tracks), markup.n_points + 1)
-        index = np.zeros(len(tracks), np.int64)
-        ids = np.array([track.id for track in tracks], np.int64)
-        boxes = bounding_boxes(points)
-        return Faces(points, boxes, verdicts[:, -1], verdicts[:, :-1], index, markup, ids)
+        count, n_points = len(tracks), markup.n_points
+        faces = self.model.aligner.as_faces(
+            np.array(shapes, np.complex64).reshape(count, n_points),
+            np.array([track.verdict for track in tracks], np.float32).reshape(count, n_points + 1),
+            np.zeros(count, np.int64),
+        )
+        faces.ids = np.array([track.id for track in tracks], np.int64)
+        return faces
 
 
 def _gaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:

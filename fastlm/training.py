@@ -15,6 +15,7 @@ from fastlm import __version__
 from fastlm.alignment.aligner import Aligner
 from fastlm.alignment.methods import trainer
 from fastlm.core.boxes import MAX_COORDINATE, as_boxes
+from fastlm.core.checks import check_count
 from fastlm.core.dataset import Dataset
 from fastlm.core.geometry import as_complex, mean_shape
 from fastlm.io.annotations.frames import check_in_pixels
@@ -75,8 +76,7 @@ def train(
         raise ValueError(f"train takes a Dataset, as read_dataset returns, not {data!r:.40}")
     train_fitter = trainer(method)
     settings = with_defaults(train_fitter, method, settings)
-    if not isinstance(seed, int | np.integer) or seed < 0:
-        raise ValueError(f"the seed must be a whole number from 0, not {seed!r}")
+    check_count("the seed", seed, least=0)
     info = {
         "settings": {**settings, "seed": int(seed), "validation": validation},
         "data": {"name": data.name, "objects": len(data)},
@@ -95,8 +95,8 @@ def train(
         fitter = train_fitter(sampler, run, **settings)
         n_judged = len(sampler.crops.shapes) * max(20, settings.get("epochs", 0) // 10)
         judge = train_judge(sampler, fitter, run, min(n_judged, 400_000))
-    aligner = Aligner(fitter, judge, sampler.mean)
-    return Model(aligner, placement.placements, sampler.markup, method, placement.finds_faces, info)
+    aligner = Aligner(fitter, judge, placement.placements, sampler.markup)
+    return Model(aligner, method, placement.finds_faces, info)
 
 
 def prepare(

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-# For `recipes`. It goes last, so that an installed fastlm is still the one under test.
+# For `recipes` and `benches`. It goes last, so an installed fastlm is still the one under test.
 sys.path.append(str(Path(__file__).parents[1]))
 
 settings.register_profile(

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import fastlm
-from fastlm.model import BUNDLED
+from fastlm.alignment.files import BUNDLED
 
 BOX = np.array([[178.0, 85, 272, 178]])
 
@@ -224,18 +224,22 @@ def test_any_image_and_box_give_finite_results(any_model, size, n_channels, dtyp
 
 
 @pytest.mark.parametrize(
-    ("name", "folder", "normaliser", "limit"),
+    ("name", "folder", "normaliser", "documented"),
     [
-        ("face68", "", "corners", 3.75),
-        ("face68", "ibug", "corners", 6.2),
-        ("face68-sparse", "lfpw", "pupils", 5.2),
-        ("face68-clm", "lfpw", "pupils", 6.0),
+        ("face68", "", "corners", 3.37),
+        ("face68", "ibug", "corners", 5.17),
+        ("face68-sparse", "", "corners", 4.20),
+        ("face68-sparse", "lfpw", "pupils", 4.50),
+        ("face68-clm", "lfpw", "pupils", 4.96),
+        ("face68-clm", "helen", "pupils", 4.99),
+        ("face68-clm", "ibug", "pupils", 14.64),
     ],
 )
-def test_accuracy_on_300w(data_dir, name, folder, normaliser, limit):
+def test_accuracy_on_300w(data_dir, name, folder, normaliser, documented):
     boxes = data_dir / "300w/test_boxes_official.csv"
     data = fastlm.read_dataset(data_dir / "300w/test" / folder, boxes=boxes)
-    assert fastlm.evaluate(fastlm.load(name), data, normaliser=normaliser).mean <= limit
+    error = fastlm.evaluate(fastlm.load(name), data, normaliser=normaliser).mean
+    assert error == pytest.approx(documented, rel=0.03)
 
 
 @pytest.mark.parametrize("counts", [[1, 0, 0, 0, 0], [0, 0, 2, 1, 3], [2, 1, 0, 0, 1], [0] * 5])
@@ -244,7 +248,7 @@ def test_chunks_of_a_batch_join_in_order(astronaut, monkeypatch, counts):
     images = [np.roll(astronaut, 3 * index, 1) for index in range(5)]
     boxes = [np.tile([178.0, 85, 272, 178], (n, 1)) + np.arange(n)[:, None] for n in counts]
     whole = model.align_batch(images, boxes)
-    monkeypatch.setattr("fastlm.model._CHUNK_IMAGES", 2)
+    monkeypatch.setattr("fastlm.alignment.chunks._CHUNK_IMAGES", 2)
     chunked = model.align_batch(iter(images), boxes)
     assert chunked.image_index.tolist() == np.arange(5).repeat(counts).tolist()
     for name in "points", "boxes", "scores", "confidence":

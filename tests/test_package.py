@@ -1,3 +1,4 @@
+import ast
 import re
 import subprocess
 import sys
@@ -30,3 +31,13 @@ def test_the_licence_expression_covers_the_weights():
             path, "detector" if path.stem == "detector" else "model"
         )
         assert (path.name in terms) == ("non-commercial" in str(header).lower())
+
+
+def test_kernels_import_each_other_in_the_form_that_the_cache_follows():
+    for path in (ROOT / "fastlm" / "kernels").rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Import):
+                assert not any(alias.name.startswith("fastlm") for alias in node.names), path
+            elif isinstance(node, ast.ImportFrom) and node.module.startswith("fastlm"):
+                assert node.col_offset == 0, path
+                assert (ROOT / f"{node.module.replace('.', '/')}.py").is_file(), path

@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 from references import manifold as naive
 from sklearn.linear_model import Lasso
 
+from benches.bench_manifold import lasso
 from fastlm import priors
 from fastlm.core import geometry
 from fastlm.kernels.runtime.jit import kernel
 from fastlm.kernels.runtime.rows import WIDTH
 from fastlm.kernels.shape.nearest import TILE, scan, tile
-from fastlm.kernels.sparse.lasso import lasso
 from fastlm.priors import KINDS, ShapePrior
 
 

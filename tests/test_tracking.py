@@ -7,12 +7,12 @@ from scenes import MIDDLE, follow, jitter, lag, noisy, opening, scene, shapes_of
 
 import fastlm
 from fastlm import Tracker
+from fastlm.alignment.files import BUNDLED
 from fastlm.core.geometry import as_complex, as_points
 from fastlm.faces.pose import MEAN_FACE, STIFF
 from fastlm.faces.smoothing import ShapeFilter
 from fastlm.io.video import Video
 from fastlm.markup import FACE68, Markup
-from fastlm.model import BUNDLED
 
 LEFT, RIGHT = 140 + 240j, 500 + 240j
 RING = 40 * np.exp(2j * np.pi * np.arange(30) / 30)
@@ -227,7 +227,7 @@ def test_results_are_the_callers_to_change(model):
 
 
 def test_a_detector_gets_rgb_now_and_then(model, monkeypatch):
-    monkeypatch.setattr("fastlm.tracking.bundled_detector", None)
+    monkeypatch.setattr("fastlm.alignment.finders.bundled_detector", None)
     frame, seen = scene(MIDDLE), []
 
     def detector(image):
@@ -256,8 +256,7 @@ def test_follows_an_object_that_is_no_face(monkeypatch):
     shapes = outline + 64 + 64j + random.normal(0, 2, (20, 4, 2)) @ [1, 1j]
     data = fastlm.Dataset(list(map(fin, shapes)), as_points(shapes))
     model = fastlm.train(data, "sdm", faces=False, progress=False)
-    monkeypatch.setattr("fastlm.tracking.bundled_detector", None)
-    monkeypatch.setattr("fastlm.model.bundled_detector", None)
+    monkeypatch.setattr("fastlm.alignment.finders.bundled_detector", None)
     path = outline * np.exp(0.1j * np.arange(15))[:, None] + 64 + 64j
     blank = np.full((128, 128), 40, np.uint8)
     results = follow(Tracker(model), [blank, *map(fin, path), blank])

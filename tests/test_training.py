@@ -58,7 +58,7 @@ def test_every_method_learns_an_object_with_unlabelled_points(method, tmp_path, 
     assert (model.method, model.markup.mirror, model.finds_faces) == (method, None, False)
     assert model.info["data"] == {"name": "polygons", "objects": 30}
 
-    monkeypatch.setattr("fastlm.model.bundled_detector", None)
+    monkeypatch.setattr("fastlm.alignment.finders.bundled_detector", None)
     assert error(model, unseen) < 1.5  # the mean shape is off by 6
     assert error(model, unseen, bounding_boxes(unseen.points)) < 1.5
     assert fastlm.evaluate(model, unseen).mean < 3

@@ -6,9 +6,9 @@ from PIL import Image
 import fastlm
 from benches.peers.faces import read_test_set
 from benches.peers.timing import print_table
+from fastlm.alignment.files import BUNDLED
 from fastlm.core.geometry import as_complex, as_points, box_frames, box_overlaps
 from fastlm.evaluation import compare
-from fastlm.model import BUNDLED
 
 SUBSETS = "lfpw", "helen", "ibug", ""
 

@@ -17,11 +17,10 @@ from sklearn.manifold import LocallyLinearEmbedding
 from threadpoolctl import threadpool_limits
 
 import fastlm
-from benches.bench_manifold import lasso_problem, random_shapes, swiss_roll
+from benches.bench_manifold import lasso, lasso_problem, random_shapes, swiss_roll
 from benches.peers.timing import print_table, time_in_turns
 from fastlm.core import geometry
 from fastlm.kernels.runtime.rows import WIDTH
-from fastlm.kernels.sparse.lasso import lasso
 from fastlm.markup import infer_markup
 from fastlm.priors import ShapePrior
 

@@ -1,55 +1,125 @@
-"""A fitter together with the judge that scores its fits."""
+"""From boxes or rough points to scored landmarks."""
+
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from fastlm.cascade.fitting import Cascade
-from fastlm.core.geometry import lay_over
-from fastlm.core.sources import Sources
+from fastlm.alignment.methods import fitter_class
+from fastlm.core.geometry import as_points, bounding_boxes, box_frames, in_boxes, lay_over
+from fastlm.core.nesting import nest, unnest
+from fastlm.core.sources import Sources, sources_for
+from fastlm.core.stored import take
+from fastlm.faces.result import Faces
+from fastlm.kernels.network.cascade import place_in_boxes
+from fastlm.markup import Markup
 from fastlm.network.fitter import Fitter
-from fastlm.network.stages import Packed, Stage
+from fastlm.network.stages import Stage
 
-DOUBTFUL = 0.7  # a cascade starts again where it scores less than this
+GIVEN, FOUND = range(2)  # kinds of box: the caller's, and a found face or a whole image
+DOUBTFUL = 0.7  # a fitter that retries does so where it scores less than this
 _TURNS = np.exp(1j * np.radians([-35, 35])).astype(np.complex64)
 
 
 class Aligner:
-    """Fits and scores complex64 (n, N) shapes.
+    """A fitter, the judge that scores its fits, and where it starts in a box.
 
-    Each call returns the shapes and (n, N + 1) verdicts: every landmark's confidence, then the
-    score.
+    Its methods take validated images, and the shapes that go in and out have the markup's points.
+    `placements` holds the (2, N) starts in the frame of each kind of box.
     """
 
-    def __init__(self, fitter: Fitter, judge: Stage, mean: np.ndarray) -> None:
-        self.fitter, self.judge, self.mean = fitter, judge, mean
-        # A cascade and its judge run as one compiled call, and can share a canvas.
-        stages = fitter.stages if isinstance(fitter, Cascade) else ()
-        self._joined = bool(stages)
-        self._packed = Packed(mean, [*stages, judge], len(stages))
+    def __init__(
+        self, fitter: Fitter, judge: Stage, placements: np.ndarray, markup: Markup
+    ) -> None:
+        self.fitter, self.judge, self.markup = fitter, judge, markup
+        self._placements = placements
+        self._fit, self._refine = fitter.judged_by(judge)
 
-    def fit(self, sources: Sources, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Fit once, from placements of the mean shape."""
-        shapes = starts.copy() if self._joined else self.fitter.fit(sources, starts)
-        return shapes, self._packed.run(sources, shapes)
+    def align(
+        self,
+        images: Sequence[np.ndarray],
+        index: np.ndarray,
+        boxes: np.ndarray,
+        kind: int = GIVEN,
+        *,
+        wholes: np.ndarray | None = None,
+        retry: bool = True,
+    ) -> Faces:
+        """Fit an object in each float32 box, which lies in the image of its index.
 
-    def fit_well(self, sources: Sources, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Fit, then try doubtful faces again from the result and from turned starts."""
-        shapes, verdicts = self.fit(sources, starts)
-        if not self._joined or min(verdicts[:, -1].tolist(), default=1) >= DOUBTFUL:
-            return shapes, verdicts
+        The boxes in the mask `wholes` are around whole images, whatever the `kind` of the rest.
+        """
+        starts = np.empty((len(boxes), self._placements.shape[1]), np.complex64)
+        place_in_boxes(self._placements[kind], boxes, starts)
+        if wholes is not None:
+            starts[wholes] = in_boxes(self._placements[FOUND], boxes[wholes])
+        sources = sources_for(images, index, starts)
+        shapes, verdicts = self._fit(sources, starts)
+        if retry and self.fitter.retries and min(verdicts[:, -1].tolist(), default=1) < DOUBTFUL:
+            self._retry(sources, starts, shapes, verdicts)
+        return self.as_faces(shapes, verdicts, index, boxes)
+
+    def _retry(
+        self, sources: Sources, starts: np.ndarray, shapes: np.ndarray, verdicts: np.ndarray
+    ) -> None:
+        """Fit doubtful shapes again, from the result and from turned starts, and keep the best."""
         rows = np.flatnonzero(verdicts[:, -1] < DOUBTFUL)
         centres = starts[rows].mean(1, keepdims=True)
         turned = [(starts[rows] - centres) * turn + centres for turn in _TURNS]
-        again = np.concatenate([lay_over(self.mean, shapes[rows]), *turned])
-        tried, judged = self.fit(sources.take(np.tile(rows, len(turned) + 1)), again)
+        again = np.concatenate([lay_over(self.fitter.mean, shapes[rows]), *turned])
+        tried, judged = self._fit(sources.take(np.tile(rows, len(turned) + 1)), again)
         tried = np.concatenate([shapes[rows], tried])
         judged = np.concatenate([verdicts[rows], judged])
         best = judged[:, -1].reshape(-1, len(rows)).argmax(0) * len(rows) + np.arange(len(rows))
         shapes[rows], verdicts[rows] = tried[best], judged[best]
-        return shapes, verdicts
 
-    def refine(self, sources: Sources, shapes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Fit once, from shapes that are nearly right."""
-        if not hasattr(self.fitter, "refine"):
-            return self.fit(sources, lay_over(self.mean, shapes))
-        shapes = self.fitter.refine(sources, shapes)
-        return shapes, self._packed.run(sources, shapes)
+    def refine(self, image: np.ndarray, shapes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Fit once from complex64 (n, N) shapes that are nearly right; return shapes and verdicts.
+
+        The (n, N + 1) verdicts are every landmark's confidence, then the score.
+        """
+        return self._refine(sources_for([image], [0] * len(shapes), shapes), shapes)
+
+    def as_faces(
+        self,
+        shapes: np.ndarray,
+        verdicts: np.ndarray,
+        index: np.ndarray,
+        boxes: np.ndarray | None = None,
+    ) -> Faces:
+        """Wrap complex64 shapes and their verdicts. The boxes are tight ones, unless given."""
+        points = shapes[..., None].view(np.float32)
+        boxes = bounding_boxes(points) if boxes is None else boxes
+        return Faces(points, boxes, verdicts[:, -1], verdicts[:, :-1], index, self.markup)
+
+    @property
+    def tells_boxes_apart(self) -> bool:
+        """Whether it starts elsewhere in a found box than in a given one."""
+        return not np.array_equal(*self._placements)
+
+    def boxes_around(self, points: np.ndarray) -> np.ndarray:
+        """Return (n, 4) squares around (n, N, 2) points, of the size expected of a given box."""
+        size, centre = box_frames(bounding_boxes(points))
+        own_size, own_centre = box_frames(bounding_boxes(as_points(self._placements[GIVEN])))
+        size = size.clip(1) / own_size
+        corners = centre + size * (np.array([-0.5 - 0.5j, 0.5 + 0.5j]) - own_centre)
+        return as_points(corners).reshape(-1, 4)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {
+            "mean": self.fitter.mean,
+            "placements": self._placements,
+            **nest("fitter", self.fitter.arrays()),
+            **nest("judge", self.judge.arrays()),
+        }
+
+    @classmethod
+    def from_arrays(
+        cls, arrays: Mapping[str, np.ndarray], method: str, markup: Markup
+    ) -> "Aligner":
+        mean = take(arrays, "mean", np.complex64, (markup.n_points,))
+        placements = take(arrays, "placements", np.complex64, (2, markup.n_points))
+        if abs(mean.mean()) + abs(mean.std() - 1) > 1e-3 or abs(placements).max() > 100:
+            raise ValueError("its mean shape is out of scale")
+        fitter = fitter_class(method).from_arrays(unnest("fitter", arrays), mean)
+        judge = Stage.from_arrays(unnest("judge", arrays), markup.n_points)
+        return cls(fitter, judge, placements, markup)

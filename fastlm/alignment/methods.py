@@ -3,6 +3,7 @@
 from pkgutil import resolve_name
 from typing import Any
 
+from fastlm.core.checks import check_choice
 from fastlm.network.fitter import Fitter
 
 # The class of each method's fitter, and its `trainer(sampler, run, **settings)`.
@@ -15,8 +16,7 @@ METHODS = {
 
 
 def _resolve(method: str, column: int) -> Any:
-    if not isinstance(method, str) or method not in METHODS:
-        raise ValueError(f"the method must be one of {', '.join(METHODS)}, not {method!r:.40}")
+    check_choice("the method", method, METHODS)
     return resolve_name(f"fastlm.{METHODS[method][column]}")
 
 

@@ -55,8 +55,7 @@ class Job:
         return paths
 
     def _results(self, tasks: list[Task]) -> Iterator[Result]:
-        # Batches are faster, but only this method is known to give the very same bits in them.
-        room = _BATCH_BYTES if self.model.method == "fast" else 0
+        room = _BATCH_BYTES if self.model.aligner.fitter.exact_in_batches else 0
         batch: list[_Decoded] = []
         for path, boxes in tasks:
             try:

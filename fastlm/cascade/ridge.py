@@ -2,24 +2,24 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from numbers import Integral
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
+from fastlm.core.checks import check_count
 from fastlm.core.geometry import fit_similarity, spread_landmarks
 from fastlm.core.sources import Sources
 from fastlm.kernels.image.channels import DESCRIPTOR_SIZE
 from fastlm.kernels.network.layers import BLOCK
 from fastlm.kernels.runtime.jit import get_threads
 from fastlm.learning.run import Run
-from fastlm.learning.samples import Augmentation, Sampler, Samples
+from fastlm.learning.samples import Augmentation, Sampler, Samples, borrow_misses
 from fastlm.network.layers import Layer, padded
 from fastlm.network.stages import observe
 
 # The radius of each stage, and the most landmarks that it reads. Further stages repeat the last.
-VIEWS = (14, 20), (20, 32), (30, 48), (38, 68), (50, 68)
+SCHEDULE = (14, 20), (20, 32), (30, 48), (38, 68), (50, 68)
 MAX_SAMPLES = 100_000
 _AUGMENTATION = Augmentation(
     warped=0.0,
@@ -58,11 +58,6 @@ class Examples(NamedTuple):
         return self.local.biases.size
 
 
-def check_count(name: str, value: Any, most: int, least: int = 1) -> None:
-    if not isinstance(value, Integral) or not least <= int(value) <= most:
-        raise ValueError(f"{name} must be a whole number from {least} to {most}, not {value!r:.40}")
-
-
 def count_samples(sampler: Sampler, n_samples: int | None) -> int:
     """Check the number of samples for each stage, or choose it."""
     if n_samples is None:
@@ -79,7 +74,7 @@ def gather(
     n_samples: int,
     n_features: int,
     *,
-    views: Sequence[tuple[float, int]] = VIEWS,
+    schedule: Sequence[tuple[float, int]] = SCHEDULE,
     n_starts: int = 1,
     stream: int = 0,
     n_blank: int = 0,
@@ -89,7 +84,7 @@ def gather(
     A picture gives `n_starts` samples: one from the mean shape, the rest from training shapes.
     About `n_features` come from descriptors; the first `n_blank` of each descriptor's are zero.
     """
-    mean, (pixels, most) = sampler.mean, views[min(index, len(views) - 1)]
+    mean, (pixels, most) = sampler.mean, schedule[min(index, len(schedule) - 1)]
     radius, landmarks = sampler.radius(pixels), spread_landmarks(mean, most)
     width = min(n_features // len(landmarks) // BLOCK * BLOCK, _MAX_COMPONENTS)
     split, shape_at = len(landmarks) * width, len(landmarks) * DESCRIPTOR_SIZE
@@ -103,7 +98,8 @@ def gather(
         samples = _draw(sampler, rng, count, n_starts)
         shapes = samples.starts
         if advance is not None:
-            shapes = _widen(advance(samples.sources, shapes), samples.truth, mean, rng)
+            moved = advance(samples.sources, shapes)
+            shapes = borrow_misses(moved, samples.truth, mean, _BORROWED, rng)
         inputs, strides = observe(samples.sources, shapes, mean, radius, landmarks)
         rows = slice(first, first + count)
         features[rows, split:] = inputs[:, shape_at:]
@@ -175,15 +171,6 @@ def _draw(sampler: Sampler, rng: np.random.Generator, count: int, n_starts: int)
     others = sampler.shapes[rng.integers(len(sampler.shapes), size=len(a))]
     samples.starts[n_pictures:] = a * others + b
     return samples
-
-
-def _widen(
-    shapes: np.ndarray, truth: np.ndarray, mean: np.ndarray, rng: np.random.Generator
-) -> np.ndarray:
-    """Add part of a neighbour's miss, since training objects are fitted better than new ones."""
-    pose = fit_similarity(mean, truth)[0]
-    shares = rng.uniform(-_BORROWED, _BORROWED, pose.shape)
-    return (shapes + np.roll((shapes - truth) / pose, 1, 0) * pose * shares).astype(np.complex64)
 
 
 def _principal_layer(descriptors: np.ndarray, width: int, n_blank: int) -> Layer:

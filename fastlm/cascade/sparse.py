@@ -11,8 +11,9 @@ from fastlm.core.stored import take
 from fastlm.kernels.image.channels import DESCRIPTOR_SIZE, UNIT
 from fastlm.kernels.network.sparse_cascade import sparse_cascade, work_size
 from fastlm.kernels.sparse.omp import prepare
+from fastlm.network.fitter import Fitter
 from fastlm.network.layers import Layer, LayerTable, padded
-from fastlm.network.stages import Packed, take_view
+from fastlm.network.stages import Packed, take_radius_and_landmarks
 
 MAX_ATOMS, MAX_NONZERO, MAX_STARTS, MAX_SETS, MAX_STAGES = 1024, 32, 32, 8, 16
 ATOM_BLOCK = 64  # the pursuit takes atoms in multiples of this
@@ -78,7 +79,7 @@ class SparseStage:
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray], n_points: int) -> "SparseStage":
         return cls(
-            *take_view(arrays, n_points),
+            *take_radius_and_landmarks(arrays, n_points),
             Layer.from_arrays(unnest("local", arrays)),
             tuple(map(Layer.from_arrays, unnest_list("joint", arrays))),
             int(take(arrays, "n_nonzero", np.int64, (), 1, MAX_NONZERO)),
@@ -124,7 +125,7 @@ class Member:
         return cls(mean, [SparseStage.from_arrays(stage, len(mean)) for stage in stored], starts)
 
 
-class SparseCascade:
+class SparseCascade(Fitter):
     """The fitter of the method "sparse": the average of every member from each of its starts."""
 
     def __init__(self, mean: np.ndarray, members: Sequence[Member]) -> None:

@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from fastlm.cascade.fitting import Cascade
-from fastlm.core.geometry import fit_similarity, spread_landmarks
+from fastlm.core.checks import check_count
+from fastlm.core.geometry import spread_landmarks
 from fastlm.core.nesting import nest_list, unnest_list
 from fastlm.kernels.runtime.jit import get_threads, serially
 from fastlm.learning.network import Network, rate_at
 from fastlm.learning.run import Run
-from fastlm.learning.samples import Augmentation, Sampler, Samples
+from fastlm.learning.samples import Augmentation, Sampler, Samples, borrow_misses
 from fastlm.network.layers import padded
 from fastlm.network.stages import Stage, observe
 
@@ -57,11 +58,9 @@ class Learner:
         slopes = np.zeros_like(results)
         slopes[:, :n_values].view(np.complex64)[:] = misses * (weights / (abs(misses) + 0.02))
         self.network.backward(slopes, rate, DECAY)
-        # Training faces are fitted better than new ones. Part of a neighbour's miss widens that.
-        pose = fit_similarity(self.mean, samples.truth)[0]
-        borrowed = np.roll((moved - samples.truth) / pose, 1, axis=0) * pose
-        moved += borrowed * rng.uniform(-BORROWED, BORROWED, (len(moved), 1))
-        return samples._replace(starts=moved)
+        return samples._replace(
+            starts=borrow_misses(moved, samples.truth, self.mean, BORROWED, rng)
+        )
 
     def finish(self) -> Stage:
         return Stage(self.radius, self.landmarks, *self.network.finish())
@@ -69,8 +68,7 @@ class Learner:
 
 def train_fast(sampler: Sampler, run: Run, epochs: int = 200) -> Cascade:
     """Train on `epochs` new samples of each object."""
-    if not isinstance(epochs, int | np.integer) or epochs < 1:
-        raise ValueError(f"epochs must be a whole number from 1, not {epochs!r}")
+    check_count("epochs", epochs)
     learners = [Learner(run.random(index), sampler, plan) for index, plan in enumerate(PLANS)]
     n_samples = epochs * max(len(sampler.crops.shapes), 32)  # tiny sets still need enough steps
     batch = int(np.clip(n_samples // 500, 32, BATCH))

@@ -3,7 +3,8 @@
 import numpy as np
 
 from fastlm.cascade.fitting import Cascade
-from fastlm.cascade.ridge import check_count, count_samples, gather, ridge
+from fastlm.cascade.ridge import count_samples, gather, ridge
+from fastlm.core.checks import check_count
 from fastlm.core.nesting import MAX_ITEMS
 from fastlm.learning.run import Run
 from fastlm.learning.samples import Sampler

@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastlm.cascade.ridge import (
-    VIEWS,
+    SCHEDULE,
     Examples,
     apply,
-    check_count,
     count_samples,
     emphasise,
     gather,
@@ -28,6 +27,7 @@ from fastlm.cascade.sparse import (
     SparseStage,
     atoms_of,
 )
+from fastlm.core.checks import check_count
 from fastlm.learning.run import Run
 from fastlm.learning.samples import Sampler
 from fastlm.network.layers import Layer
@@ -86,12 +86,14 @@ def train_sparse(
     check_count("n_starts", n_starts, MAX_STARTS)
     check_count("projection", projection, MAX_ATOMS, 0)
     n_samples = count_samples(sampler, n_samples)
-    # As published, every stage reads every landmark. Plain codes gain little from coarse views.
-    views = VIEWS if projection else [(radius, 68) for radius in np.linspace(20, 50, n_stages)]
+    # As published, every stage reads every landmark. Plain codes gain little from coarse stages.
+    schedule = (
+        SCHEDULE if projection else [(radius, 68) for radius in np.linspace(20, 50, n_stages)]
+    )
 
     def extend(number: int, member: Member | None) -> Member:
         stages, advance = (member.stages, member.advance) if member else ((), None)
-        options: dict[str, Any] = {"views": views, "n_starts": n_starts, "stream": number}
+        options: dict[str, Any] = {"schedule": schedule, "n_starts": n_starts, "stream": number}
         examples = gather(sampler, run, len(stages), advance, n_samples, _N_FEATURES, **options)
         seed = int(run.random(number, len(stages), 0, 4).integers(1 << 31))
         stage = _learn_stage(examples, chosen[number], projection, len(sampler.crops.shapes), seed)

@@ -50,7 +50,7 @@ def align(
     line, or - for such a list on standard input. A photo that fails is named and skipped, and
     the exit status is then 1.
     """
-    from fastlm.model import BUNDLED
+    from fastlm.alignment.files import BUNDLED
 
     output = None if output == Path("-") else output
     model, detector, client = fastlm.load(model_name), None, None

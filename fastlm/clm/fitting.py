@@ -10,6 +10,7 @@ from fastlm.clm.experts import Experts, Responses
 from fastlm.core.geometry import as_points
 from fastlm.core.nesting import nest, nest_list, unnest, unnest_list
 from fastlm.core.sources import Sources
+from fastlm.network.fitter import Fitter
 from fastlm.priors import ShapePrior
 
 _SPREAD = 1.8  # how far from its point a peak is sought, in nodes
@@ -18,7 +19,7 @@ _CHUNK_POINTS = 1 << 15  # their maps take 8 MB
 
 
 @dataclass(frozen=True, eq=False)
-class LocalModel:
+class LocalModel(Fitter):
     """The fitter of the method "clm".
 
     Attributes

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from numbers import Integral, Real
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from fastlm.clm.consensus import Trials
 from fastlm.clm.experts import MAX_VIEWS, Experts
 from fastlm.clm.fitting import LocalModel
 from fastlm.clm.svm import solve_svm
+from fastlm.core.checks import check_choice, check_count, check_number
 from fastlm.core.geometry import as_points, fit_similarity
 from fastlm.core.nesting import MAX_ITEMS, nest_list, unnest_list
 from fastlm.kernels.clm.responses import MARGIN, SIDE, describe_probes
@@ -168,14 +168,9 @@ def _views_of(shapes: np.ndarray, mean: np.ndarray, most: int) -> np.ndarray:
 def _check(radii: Sequence[int], pictures: int, views: int, penalty: float, prior: str) -> None:
     if not isinstance(radii, Sequence | np.ndarray) or not 1 <= len(radii) <= MAX_ITEMS:
         raise ValueError(f"radii must be a list of 1 to {MAX_ITEMS} numbers, not {radii!r}")
-    for name, value, limit in (
-        *(("each radius", radius, MAX_RADIUS) for radius in radii),
-        ("pictures", pictures, 100_000),
-        ("views", views, MAX_VIEWS),
-    ):
-        if not isinstance(value, Integral) or not 1 <= value <= limit:
-            raise ValueError(f"{name} must be a whole number from 1 to {limit:,}, not {value!r}")
-    if not isinstance(penalty, Real) or not 1e-4 <= penalty <= 1e3:
-        raise ValueError(f"penalty must be a number from 0.0001 to 1000, not {penalty!r}")
-    if prior not in KINDS:
-        raise ValueError(f"prior must be one of {', '.join(KINDS)}, not {prior!r}")
+    for radius in radii:
+        check_count("each radius", radius, MAX_RADIUS)
+    check_count("pictures", pictures, 100_000)
+    check_count("views", views, MAX_VIEWS)
+    check_number("penalty", penalty, 1e-4, 1000)
+    check_choice("prior", prior, KINDS)

@@ -1,4 +1,4 @@
-"""The gate that boxes pass before any kernel sees them."""
+"""The gate that boxes and points pass before any kernel sees them."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ _LOOP_ROWS = 16  # Up to here a Python loop beats NumPy's overhead.
 _SINGLE = np.dtype(np.float32)
 
 
-def as_boxes(boxes: Any, box_format: str = "xyxy") -> np.ndarray:
+def as_boxes(boxes: Any, box_format: str = "xyxy", origin: str = "") -> np.ndarray:
     """Validate boxes.
 
     Parameters
@@ -18,6 +18,8 @@ def as_boxes(boxes: Any, box_format: str = "xyxy") -> np.ndarray:
     boxes : (n, 4) or (4,) numbers, or dlib rectangles or detections
     box_format : {"xyxy", "xywh"}
         Two corners, or the top left corner and the size. dlib's objects ignore it.
+    origin : str
+        The file and line of a single box, for an error to name.
 
     Returns
     -------
@@ -53,8 +55,15 @@ def as_boxes(boxes: Any, box_format: str = "xyxy") -> np.ndarray:
     if not valid.all():
         row = int(valid.argmin())
         numbers = ", ".join(f"{value:g}" for value in boxes[row].tolist())
-        raise ValueError(f"box {row} ({numbers}) {_fault(boxes[row], corners[row], box_format)}")
+        name = f"{origin}: the box" if origin else f"box {row}"
+        fault = _fault(boxes[row], corners[row], "" if origin else box_format)
+        raise ValueError(f"{name} ({numbers}) {fault}")
     return corners
+
+
+def check_points(points: np.ndarray) -> None:
+    if not (abs(points) <= MAX_COORDINATE).all():
+        raise ValueError(f"points must be finite, and within {MAX_COORDINATE:,.0f} pixels")
 
 
 def _fault(given: np.ndarray, corners: np.ndarray, box_format: str) -> str:
@@ -66,7 +75,8 @@ def _fault(given: np.ndarray, corners: np.ndarray, box_format: str) -> str:
         return "is empty: it has no area"
     if box_format == "xywh":
         return "is inverted: its width and height must be positive"
-    return "is inverted: give x0, y0, x1, y1, or use the box format 'xywh' for a corner and a size"
+    option = ", or use the box format 'xywh' for a corner and a size" if box_format else ""
+    return f"is inverted: give x0, y0, x1, y1{option}"
 
 
 def _as_numbers(boxes: Any, box_format: str) -> np.ndarray:

@@ -62,6 +62,12 @@ def box_frames(boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.sqrt((x1 - x0) * (y1 - y0)), (x0 + x1 + 1j * (y0 + y1)) / 2
 
 
+def in_boxes(placed: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+    """Move a complex shape from the frame of `box_frames` into each of the (n, 4) boxes."""
+    size, centre = box_frames(boxes)
+    return placed * size + centre
+
+
 def box_overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Return the (n, m) intersections over unions of (n, 4) and (m, 4) boxes."""
     low = np.maximum(first[:, None, :2], second[None, :, :2])

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastlm.core.geometry import bounding_boxes
 from fastlm.core.nesting import nest_list, unnest_list
-from fastlm.core.sources import converted_row, direct_row
+from fastlm.core.sources import Sources, converted_row, direct_row
 from fastlm.detection.pyramid import checked_min_size, default_min_size, plan_tiles
 from fastlm.faces.result import Faces
 from fastlm.kernels.image.channels import DESCRIPTOR_SIZE
@@ -19,9 +19,9 @@ from fastlm.kernels.network.detection import (
     POSE_Y,
     SCAN_SIDE,
     TILE_FACES,
-    VERIFY_VIEW,
+    VERIFY_GRID,
     keep_distinct,
-    search_tiles,
+    scan_tiles,
 )
 from fastlm.kernels.network.layers import BLOCK
 from fastlm.network.layers import Layer, LayerTable
@@ -55,11 +55,11 @@ class Detector:
 
     def __init__(self, scanner: Sequence[Layer], verifier: Sequence[Layer]) -> None:
         _check_sizes(scanner, SCAN_SIDE)
-        _check_sizes(verifier, VERIFY_VIEW[1])
+        _check_sizes(verifier, VERIFY_GRID[1])
         if scanner[0].sizes[2] != BLOCK or any(len(layer.biases) > 1 for layer in scanner):
             raise ValueError(_MISFIT)
         self.scanner, self.verifier = tuple(scanner), tuple(verifier)
-        verifying = _repeated(verifier[0], VERIFY_VIEW[1] ** 2), *verifier[1:]
+        verifying = _repeated(verifier[0], VERIFY_GRID[1] ** 2), *verifier[1:]
         table, n_values = LayerTable(), 0
         for chain in scanner[:1], scanner[1:], verifying:
             in_at, out_at = 0, chain[0].sizes[0] * chain[0].sizes[1]
@@ -136,7 +136,7 @@ class Detector:
         min_size = None if min_size is None else checked_min_size(min_size)
         if not 0 <= part[0] < part[1]:
             raise ValueError(f"part must be (i, n) with i from 0 to n - 1, not {part}")
-        described, tiles, owners = [], [], []
+        described, tiles, owners = [], [], list(images)
         for number, image in enumerate(images):
             height, width = image.shape[:2]
             smallest = min_size or default_min_size(height, width)
@@ -150,7 +150,7 @@ class Detector:
                 tiles.append(own)
         if tiles:
             table = np.array(described, np.int64).repeat([len(own) for own in tiles], 0)
-            rows, found = self.search(table[:, :-1], np.concatenate(tiles), FLOORS)
+            rows, found = self.scan(Sources(table[:, :-1], owners), np.concatenate(tiles), FLOORS)
         if not tiles or not len(rows):
             return np.empty(0, np.int64), _NO_BOXES, np.empty(0, np.float32)
         sizes = np.hypot(found[:, POSE_X], found[:, POSE_Y])
@@ -159,19 +159,19 @@ class Detector:
         rows = _distinct(boxes, index, logits, known)
         return index[rows], boxes[rows], logits[rows]
 
-    def search(
-        self, sources: np.ndarray, tiles: np.ndarray, floors: np.ndarray
+    def scan(
+        self, sources: Sources, tiles: np.ndarray, floors: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the tile of each window that passes, and its float32 pose, centre and logit."""
         if len(tiles) > _TILES_AT_ONCE:
             half = len(tiles) // 2
-            rows, found = self.search(sources[:half], tiles[:half], floors)
-            later_rows, later = self.search(sources[half:], tiles[half:], floors)
+            rows, found = self.scan(sources.take(np.s_[:half]), tiles[:half], floors)
+            later_rows, later = self.scan(sources.take(np.s_[half:]), tiles[half:], floors)
             return np.concatenate([rows, later_rows + half]), np.concatenate([found, later])
         found = np.empty((len(tiles), TILE_FACES, LOGIT + 1), np.float32)
         counts = np.empty(len(tiles), np.int64)
-        sources = np.ascontiguousarray(sources)
-        search_tiles(len(tiles), sources, tiles, floors, found, counts, *self._network)
+        table = np.ascontiguousarray(sources.table)
+        scan_tiles(len(tiles), table, tiles, floors, found, counts, *self._network)
         rows, slots = (np.arange(TILE_FACES) < counts[:, None]).nonzero()
         return rows, found[rows, slots]
 

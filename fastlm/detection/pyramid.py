@@ -2,12 +2,12 @@
 
 import functools
 import math
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from fastlm.core.boxes import MAX_COORDINATE
+from fastlm.core.checks import check_number
 from fastlm.kernels.network.detection import HALO, PITCH, SCAN_FACE, TILE_SIDE
 
 LEVEL_RATIO = 2**0.5  # between the face sizes of neighbouring levels
@@ -23,11 +23,7 @@ def default_min_size(height: int, width: int) -> float:
 
 
 def checked_min_size(min_size: Any) -> float:
-    if not (isinstance(min_size, Real) and min_size <= MAX_COORDINATE) or min_size < SMALLEST_FACE:
-        raise ValueError(
-            f"min_size must be a number of pixels from {SMALLEST_FACE} to {MAX_COORDINATE:,.0f},"
-            f" not {min_size!r:.40}"
-        )
+    check_number("min_size", min_size, SMALLEST_FACE, int(MAX_COORDINATE))
     return float(min_size)
 
 

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image, ImageFilter, ImageStat
 
-from fastlm.core.boxes import MAX_COORDINATE
+from fastlm.core.boxes import check_points
+from fastlm.core.checks import check_count
 from fastlm.core.levels import eight_bit
 from fastlm.faces.templates import template_for
 from fastlm.io.images import as_array, check_channels, is_array
@@ -43,16 +44,15 @@ def aligned_crops(
     template_name: str | None,
 ) -> Crops:
     """Cut out the faces with these (n, landmarks, 2) points; see `Faces.crops`."""
-    if size is not None and not (isinstance(size, int | np.integer) and 1 <= size <= MAX_SIZE):
-        raise ValueError(f"size must be a whole number from 1 to {MAX_SIZE}, not {size!r}")
+    if size is not None:
+        check_count("size", size, MAX_SIZE)
     template = template_for(template_name, markup, size)
     size = template.size if size is None else int(size)
     padding = template.padding if padding is None else padding
     if not -0.5 < padding <= MAX_PADDING:
         raise ValueError(f"padding must be above -0.5 and at most {MAX_PADDING}, not {padding}")
     check_channels(channels)
-    if not (abs(points) <= MAX_COORDINATE).all():
-        raise ValueError(f"points must be finite, and within {MAX_COORDINATE:,.0f} pixels")
+    check_points(points)
     owners = image_index.tolist()
     if not isinstance(image, list | tuple) and getattr(image, "ndim", 0) != 4:
         if len(set(owners)) > 1:

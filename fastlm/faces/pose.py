@@ -55,7 +55,7 @@ def head_pose(points: np.ndarray, markup: Markup) -> np.ndarray:
 
 
 def fit_cameras(face: np.ndarray, shapes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Fit scaled orthographic views of a (k, 3) face to (n, k, 2) shapes.
+    """Fit scaled orthographic images of a (k, 3) face to (n, k, 2) shapes.
 
     Returns the first two rows of each rotation, (n, 2, 3), and the (n,) scales.
     """

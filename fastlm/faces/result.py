@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -67,23 +66,6 @@ class Faces:
             for name in parts[0]._columns()
         }
         return replace(parts[0], **columns)
-
-    @staticmethod
-    def collect(parts: Iterator["Faces"], count: int) -> "Faces":
-        """Join results of `count` faces in all as they come, without holding them twice."""
-        first, done = next(parts), 0
-        if len(first) == count:
-            list(parts)  # the rest are empty, but making them validates their images
-            return first
-        whole: dict[str, Any] = {
-            name: np.empty((count, *column.shape[1:]), column.dtype)
-            for name, column in first._columns().items()
-        }
-        for part in chain([first], parts):
-            for name, column in whole.items():
-                column[done : done + len(part)] = getattr(part, name)
-            done += len(part)
-        return replace(first, **whole)
 
     def part(self, name: str) -> np.ndarray:
         """Return the (n, k, 2) points of one of `markup.parts`, such as "left_eye"."""

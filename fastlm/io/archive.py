@@ -11,7 +11,7 @@ import numpy as np
 
 from fastlm.io.atomic import atomic_write
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 1  # the newest that can be read
 MAX_BYTES = 1 << 30  # unpacked
 _MAX_ENTRIES = 10_000
 _HEADER = "header.json"
@@ -34,11 +34,11 @@ def write_archive(
     arrays: Mapping[str, np.ndarray],
     compress: bool = True,
 ) -> None:
-    """Write atomically. The same content always gives the same bytes."""
+    """Write atomically, in the header's "format" or else 1. Equal content gives equal bytes."""
     size = sum(array.nbytes for array in arrays.values())
     if size > MAX_BYTES:
         raise ValueError(f"a {kind} of {size:,} bytes is over the limit of {MAX_BYTES:,}")
-    header = {**header, "kind": kind, "format": FORMAT_VERSION}
+    header = {**header, "kind": kind, "format": header.get("format", 1)}
     header["sha256"] = digest(header, arrays)
     method = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
     with atomic_write(path) as file, zipfile.ZipFile(file, "w", method) as archive:
@@ -52,7 +52,7 @@ def write_archive(
 def read_archive(
     path: str | os.PathLike[str], kind: str
 ) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """Return the header and the arrays, or raise a ValueError that names what is wrong."""
+    """Return the header, with its "format", and the arrays. A ValueError names what is wrong."""
     with open(path, "rb") as file:
         try:
             with zipfile.ZipFile(file) as archive:
@@ -88,5 +88,5 @@ def _unpack(archive: zipfile.ZipFile, kind: str) -> tuple[dict[str, Any], dict[s
                 arrays[name] = np.lib.format.read_array(file, allow_pickle=False)
     if header.pop("sha256") != digest(header, arrays):
         raise _Refused("was changed after it was saved: its checksum doesn't match")
-    del header["kind"], header["format"]
+    del header["kind"]
     return header, arrays

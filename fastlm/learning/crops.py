@@ -24,7 +24,7 @@ _IN_MEMORY = 4096  # crops; more go to a temporary file that the system pages in
 
 
 @dataclass(frozen=True, eq=False)
-class Crops:
+class TrainingCrops:
     """Training objects, each in the frame of the mean shape.
 
     Attributes
@@ -106,7 +106,7 @@ def cut_crops(
     mean: np.ndarray,
     zoom: float,
     progress: Callable[..., Any],
-) -> Crops:
+) -> TrainingCrops:
     """Crop complex (n, N) labelled shapes, holding only one photo a thread in memory."""
     whole = complete_shapes(shapes, mean)
     a, b = fit_similarity(mean, whole)
@@ -142,4 +142,4 @@ def cut_crops(
         pixels = _stack(progress(cuts, total=len(shapes), desc="Cropping"), len(shapes))
     starts = ((starts - b[:, None]) / a[:, None]).astype(np.complex64)
     whole = ((whole - b) / a).astype(np.complex64)
-    return Crops(pixels, backgrounds, whole, ~np.isnan(shapes), starts, mean, zoom)
+    return TrainingCrops(pixels, backgrounds, whole, ~np.isnan(shapes), starts, mean, zoom)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastlm.core.dataset import Dataset
-from fastlm.core.geometry import as_complex, bounding_boxes, box_frames, fit_similarity
+from fastlm.core.geometry import as_complex, bounding_boxes, box_frames, fit_similarity, in_boxes
 from fastlm.faces.result import Faces
 from fastlm.io.images import whole_box
 from fastlm.markup import Markup
@@ -18,7 +18,7 @@ _FACE_RADIUS = 0.38  # the RMS radius of a whole face's landmarks, in box sizes
 
 
 class Placement(NamedTuple):
-    placements: np.ndarray  # (2, N): as `Model` keeps them
+    placements: np.ndarray  # (2, N): as `Aligner` keeps them
     starts: np.ndarray  # (n, k, N): where training starts on each object
     zoom: float
     finds_faces: bool
@@ -28,11 +28,6 @@ def _in_box_frame(shapes: np.ndarray, boxes: np.ndarray, mean: np.ndarray) -> np
     size, centre = box_frames(boxes)
     a, b = fit_similarity(mean, (shapes - centre) / size)
     return np.median(abs(a)) * mean + b.mean()
-
-
-def _in_boxes(placed: np.ndarray, boxes: np.ndarray) -> np.ndarray:
-    size, centre = box_frames(boxes)
-    return placed * size + centre
 
 
 def _label_boxes(shapes: np.ndarray, mean: np.ndarray) -> np.ndarray:
@@ -63,7 +58,7 @@ def learn_placement(
     shapes = as_complex(data.points)
     labels = _label_boxes(shapes, mean)
     given = found = _in_box_frame(shapes, labels, mean)
-    starts = [_in_boxes(given, labels)]
+    starts = [in_boxes(given, labels)]
     boxed = np.zeros(len(data), bool) if data.boxes is None else ~np.isnan(data.boxes[:, 0])
     # The detector's boxes are the tight boxes of the 68-point markup.
     if faces is not False and markup.eye_corners is not None and markup.n_points == 68:
@@ -75,12 +70,12 @@ def learn_placement(
             given = found = _in_box_frame(shapes[rows], detected, mean)
     if data.boxes is not None and boxed.any():
         given = _in_box_frame(shapes[boxed], data.boxes[boxed], mean)
-        starts[0][boxed] = _in_boxes(given, data.boxes[boxed])
+        starts[0][boxed] = in_boxes(given, data.boxes[boxed])
         found = found if faces else given
     elif not faces and len(set(data.image_keys())) == len(data):
         wholes = np.array([whole_box(image) for image in data.images])
         found = _in_box_frame(shapes, wholes, mean)
-        starts.append(_in_boxes(found, wholes))
+        starts.append(in_boxes(found, wholes))
     zoom = float(np.clip(given.std() / _FACE_RADIUS, 0.4, 1))
     placements = np.array([given, found], np.complex64)
     return Placement(placements, np.stack(starts, 1), 1.0 if zoom > 0.9 else zoom, faces)

@@ -10,7 +10,7 @@ from fastlm.core.geometry import as_points, fit_similarity
 from fastlm.core.sources import Sources, sources_of_stack
 from fastlm.kernels.training import augment
 from fastlm.kernels.training.augment import CELL, NODES, SIDE
-from fastlm.learning.crops import CENTRE, CROP_RADIUS, Crops
+from fastlm.learning.crops import CENTRE, CROP_RADIUS, TrainingCrops
 from fastlm.markup import Markup
 
 _PICTURE_RADIUS = 44
@@ -48,6 +48,15 @@ class Samples(NamedTuple):
     rows: np.ndarray  # (n,): of the sampler's shapes
 
 
+def borrow_misses(
+    shapes: np.ndarray, truth: np.ndarray, mean: np.ndarray, most: float, rng: np.random.Generator
+) -> np.ndarray:
+    """Add up to this share of a neighbour's miss: training objects fit better than new ones."""
+    pose = fit_similarity(mean, truth)[0]
+    borrowed = np.roll((shapes - truth) / pose, 1, 0) * pose
+    return (shapes + borrowed * rng.uniform(-most, most, pose.shape)).astype(np.complex64)
+
+
 def _normal(rng: np.random.Generator, *size: int) -> np.ndarray:
     return rng.standard_normal((*size, 2), np.float32).view(np.complex64)[..., 0]
 
@@ -80,7 +89,7 @@ def _between_nodes(fields: np.ndarray, points: np.ndarray) -> np.ndarray:
 class Sampler:
     """Draws samples from crops; `shapes` holds the training shapes with their mirror images."""
 
-    def __init__(self, crops: Crops, markup: Markup) -> None:
+    def __init__(self, crops: TrainingCrops, markup: Markup) -> None:
         self.crops, self.markup, self.mean = crops, markup, crops.mean
         self._sources = sources_of_stack(crops.pixels)
         self.shapes, self._labelled, self._starts = crops.shapes, crops.labelled, crops.starts

@@ -1,12 +1,12 @@
 """Local subspace smoothness alignment (Liu and Tan, Neurocomputing, 2016)."""
 
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
+from fastlm.core.checks import check_count
 from fastlm.kernels.shape.local_maps import local_costs, map_points
 from fastlm.manifold import spectral
 
@@ -60,9 +60,8 @@ class LSSA:
         samples = _as_samples(X)
         n_features = samples.shape[1]
         n_components = n_features if self.n_components is None else self.n_components
-        for name, value in ("n_neighbors", self.n_neighbors), ("n_components", n_components):
-            if not isinstance(value, Integral) or value < 1:
-                raise ValueError(f"{name} must be a whole number of at least 1, not {value!r}")
+        check_count("n_neighbors", self.n_neighbors)
+        check_count("n_components", n_components)
         if n_components > n_features:
             raise ValueError(f"n_components={n_components} exceeds n_features={n_features}")
         distinct, rows = np.unique(samples, axis=0, return_inverse=True)

@@ -7,7 +7,7 @@ import numpy as np
 
 from fastlm.core.stored import take
 from fastlm.kernels.image.channels import UNIT
-from fastlm.kernels.network.layers import BLOCK
+from fastlm.kernels.network.layers import BLOCK, IN_LIMIT
 
 
 def padded(size: int) -> int:
@@ -48,6 +48,13 @@ class Layer:
     def sizes(self) -> tuple[int, int, int]:
         """The groups, and the inputs and outputs of each."""
         return len(self.biases), self.weights.shape[1], self.weights.shape[2]
+
+    def input_limit(self) -> int:
+        """Return the largest activation, up to 32,767, at which no 32-bit sum can overflow."""
+        if self.weights.shape[1] <= 512:
+            return 32767
+        heaviest = int(abs(self.weights.astype(np.int16)).sum(1, np.int64).max())
+        return min((2**31 - 1) // max(heaviest, 1), 32767)
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {name: np.asarray(value) for name, value in vars(self).items()}
@@ -92,10 +99,11 @@ class LayerTable:
         floats_at = self.add_floats(np.stack(floats, 1))
         step = n_in * n_out if len(layer.weights) > 1 else 0
         floor = 0 if layer.rectified else -32767
-        self.rows.append((groups, n_in, n_out, in_at, out_at, weights_at, step, floats_at, floor))
+        places = in_at, out_at, weights_at, step, floats_at
+        self.rows.append((groups, n_in, n_out, *places, floor, layer.input_limit()))
         return out_at + groups * n_out
 
     def finish(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the table, the weights and the floats."""
-        table = np.array(self.rows, np.int64).reshape(-1, 9)
+        table = np.array(self.rows, np.int64).reshape(-1, IN_LIMIT + 1)
         return table, _on_cache_line(self._weights), _on_cache_line(self._floats)

@@ -117,10 +117,12 @@ class Stage:
         local, joint = (
             tuple(map(Layer.from_arrays, unnest_list(name, arrays))) for name in ("local", "joint")
         )
-        return cls(*take_view(arrays, n_points), local, joint)
+        return cls(*take_radius_and_landmarks(arrays, n_points), local, joint)
 
 
-def take_view(arrays: Mapping[str, np.ndarray], n_points: int) -> tuple[int, np.ndarray]:
+def take_radius_and_landmarks(
+    arrays: Mapping[str, np.ndarray], n_points: int
+) -> tuple[int, np.ndarray]:
     """Return a stored stage's radius and landmarks, validated."""
     landmarks = take(arrays, "landmarks", np.int64, (None,), 0, n_points - 1)
     _require(0 < len(landmarks) <= n_points)

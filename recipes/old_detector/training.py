@@ -23,9 +23,9 @@ from fastlm.kernels.network.detection import (
     MOVE,
     PITCH,
     SCAN_FACE,
-    SCAN_VIEW,
-    VERIFY_VIEW,
-    view_windows,
+    SCAN_GRID,
+    VERIFY_GRID,
+    describe_windows,
 )
 from fastlm.kernels.network.layers import BLOCK
 from fastlm.learning.network import DESCRIPTOR_MEAN, Dense
@@ -54,13 +54,13 @@ class _Learner:
     def __init__(
         self,
         rng: np.random.Generator,
-        view: tuple[int, int, int],
+        grid: tuple[int, int, int],
         local: Sequence[int],
         joint: Sequence[int],
         face_weight: float,
     ) -> None:
-        self.view, self.face_weight, self.layers = view, face_weight, []
-        n_places, width = view[1] ** 2, DESCRIPTOR_SIZE
+        self.grid, self.face_weight, self.layers = grid, face_weight, []
+        n_places, width = grid[1] ** 2, DESCRIPTOR_SIZE
         for index, size in enumerate([*local, *joint, BLOCK]):
             groups = n_places if 0 < index < len(local) else 1
             width *= n_places if index == len(local) else 1
@@ -71,8 +71,10 @@ class _Learner:
     def learn(self, windows: Windows, moves: np.ndarray, rate: float) -> None:
         """Take one step. The first windows show faces, and `moves` (n, 4) would correct them."""
         count, n_faces = len(windows.poses), len(moves)
-        seen = np.empty((count, self.view[1] ** 2 * DESCRIPTOR_SIZE), np.int16)
-        view_windows(count, *windows, *self.view, seen)
+        seen = np.empty((count, self.grid[1] ** 2 * DESCRIPTOR_SIZE), np.int16)
+        describe_windows(
+            count, windows.sources.table, windows.poses, windows.centres, *self.grid, seen
+        )
         values = np.multiply(seen, np.float32(1 / UNIT))[None]
         values -= DESCRIPTOR_MEAN
         trail = []
@@ -137,7 +139,7 @@ def _teach(
             mined.append(mine(len(mined)))
             pool = Windows.join(mined)
         if step % _REUSE == 0:
-            exact, _pictures = draw_faces(sampler, rng, _N_FACES)
+            exact = draw_faces(sampler, rng, _N_FACES)
         shifts, changes = jitter(rng, _N_FACES)
         poses = exact.poses * np.exp(-changes)
         faces = Windows(exact.sources, poses, exact.centres - poses * shifts)
@@ -159,8 +161,8 @@ def train_detector(data: Dataset, boxes: Sequence[np.ndarray], n_steps: int, run
     photos = [np.asarray(Image.fromarray(as_rgb8(image)).convert("L")) for image in data.images]
     scenes = Scenes(photos, boxes, rng)
     # What the scanner misses is lost for good, so its faces count for more.
-    scanner = _Learner(rng, SCAN_VIEW, [BLOCK], [32], face_weight=2.5)
-    verifier = _Learner(rng, VERIFY_VIEW, [48, 16], [128, 64], face_weight=1.0)
+    scanner = _Learner(rng, SCAN_GRID, [BLOCK], [32], face_weight=2.5)
+    verifier = _Learner(rng, VERIFY_GRID, [48, 16], [128, 64], face_weight=1.0)
     n_tiles = max(n_steps // 20, 20)
 
     def hardest(detector: Detector, floors: Sequence[float], tiles: int, count: int) -> Windows:

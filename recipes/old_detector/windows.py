@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
 from fastlm.core.geometry import box_frames, fit_similarity
-from fastlm.core.sources import direct_row, sources_of_stack
+from fastlm.core.sources import Sources, direct_row, sources_of_stack
 from fastlm.detection.detector import Detector
 from fastlm.kernels.image.shrink import (
     ADDRESS,
@@ -33,24 +33,24 @@ _N_DOODLES = 300
 
 
 class Windows(NamedTuple):
-    """Rows of a source table, each with a complex pose and centre."""
+    """Sources, each with a complex pose and centre."""
 
-    sources: np.ndarray
+    sources: Sources
     poses: np.ndarray
     centres: np.ndarray
 
     def take(self, rows: np.ndarray | slice) -> "Windows":
-        return Windows(*(column[rows] for column in self))
+        return Windows(self.sources.take(rows), self.poses[rows], self.centres[rows])
 
     @staticmethod
     def join(parts: Sequence["Windows"]) -> "Windows":
-        return Windows(*map(np.concatenate, zip(*parts, strict=True)))
+        sources, poses, centres = zip(*parts, strict=True)
+        joined = Sources(np.concatenate([each.table for each in sources]), sources)
+        return Windows(joined, np.concatenate(poses), np.concatenate(centres))
 
 
-def draw_faces(
-    sampler: Sampler, rng: np.random.Generator, count: int
-) -> tuple[Windows, np.ndarray]:
-    """Return the exact windows of new faces, and the pictures that must outlive them."""
+def draw_faces(sampler: Sampler, rng: np.random.Generator, count: int) -> Windows:
+    """Return the exact windows of new faces."""
     samples = sampler.draw(rng, count, _LOOKS)
     a, b = (part[:, 0].astype(complex) for part in fit_similarity(sampler.mean, samples.truth))
     poses = a / _BOX_RADIUS
@@ -71,7 +71,7 @@ def draw_faces(
     warp_crops(count, table, steps, centres - steps * middle, pictures)
     for row in np.flatnonzero(rng.random(count) < _DIM):
         pictures[row] = _dimmed(pictures[row], rng)
-    return Windows(sources_of_stack(pictures).table, sizes + 0j, np.full(count, middle)), pictures
+    return Windows(sources_of_stack(pictures), sizes + 0j, np.full(count, middle))
 
 
 def _dimmed(picture: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -117,11 +117,12 @@ class Scenes:
             )
             scenes += [(photo, own), (photo[:, ::-1], mirrored), (255 - photo, own)]
         lit = (_dimmed(photo, rng) if rng.random() < _DIM else photo for photo, _ in scenes)
-        self._pixels = [np.ascontiguousarray(photo) for photo in lit]
-        rows = [direct_row(photo) for photo in self._pixels]
+        pixels = [np.ascontiguousarray(photo) for photo in lit]
+        rows = [direct_row(photo) for photo in pixels]
         if None in rows:
             raise ValueError(f"training photos must be {MIN_WIDTH} to {MAX_WIDTH} pixels wide")
         self._table = np.array(rows, np.int64)
+        self._sources = Sources(self._table, pixels)
         self._sizes = np.zeros((len(scenes), max(map(len, boxes))), np.float32)
         self._centres = np.zeros(self._sizes.shape, np.complex64)
         for row, (_, own) in enumerate(scenes):
@@ -143,7 +144,7 @@ class Scenes:
         x, y = extent / 2 + (extent - shape * abs(pitch)) * rng.uniform(-0.5, 0.5, (2, n_tiles))
         first = x + 1j * y - pitch * (across - 1 + 1j * (down - 1)) / 2
         tiles = np.stack([poses.real, poses.imag, first.real, first.imag, across, down], 1)
-        tile, found = detector.search(self._table[rows], tiles, np.array(floors, float))
+        tile, found = detector.scan(self._sources.take(rows), tiles, np.array(floors, float))
         poses, centres = found[:, :LOGIT].astype(float).view(complex).T
         windows, kept = self._faceless(rows[tile], poses, centres)
         return windows, found[kept, LOGIT]
@@ -160,4 +161,4 @@ class Scenes:
         sizes, own = self._sizes[rows], abs(poses)[:, None]
         near = abs(self._centres[rows] - centres[:, None]) < 0.45 * np.maximum(sizes, own)
         kept = ~(near & (own > 0.45 * sizes) & (own < 2 * sizes)).any(1)
-        return Windows(self._table[rows], poses, centres).take(kept), kept
+        return Windows(self._sources.take(rows), poses, centres).take(kept), kept

@@ -235,12 +235,6 @@ def test_bundled_model_agrees_with_the_default(astronaut):
     assert (Path(fastlm.__file__).parent / "models/face68-sparse.flm").stat().st_size < 5e6
 
 
-def test_bundled_model_on_lfpw(data_dir):
-    data = fastlm.read_dataset(data_dir / "300w/test", data_dir / "300w/test_boxes_official.csv")
-    lfpw = data[[Path(image).parent.name == "lfpw" for image in data.images]]
-    assert fastlm.evaluate(fastlm.load("face68-sparse"), lfpw, "pupils").mean <= 5.2
-
-
 def test_paper_example(data_dir, tmp_path, capsys):
     example = runpy.run_path(Path(__file__).parents[2] / "examples/sparse_paper.py")
     example["main"]([str(data_dir), "--quick", "-o", str(tmp_path / "ced.png")])

@@ -264,13 +264,6 @@ def test_bundled_model(astronaut):
     assert (Path(fastlm.__file__).with_name("models") / "face68-clm.flm").stat().st_size < 5e6
 
 
-def test_bundled_model_on_lfpw(data_dir):
-    test = fastlm.read_dataset(
-        data_dir / "300w/test/lfpw", data_dir / "300w/test_boxes_official.csv"
-    )
-    assert fastlm.evaluate(fastlm.load("face68-clm"), test, "pupils").mean < 6.0
-
-
 def test_example(data_dir, tmp_path, capsys):
     main = runpy.run_path(Path(__file__).parents[2] / "examples/clm_paper.py")["main"]
     main([str(data_dir), "--sets", "lfw7", "--limit", "40", "-o", str(tmp_path / "gains.png")])

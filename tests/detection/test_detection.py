@@ -12,8 +12,10 @@ from references.detection import judge_windows
 from scipy.ndimage import maximum_filter
 
 import fastlm
+from fastlm.alignment.files import bundled_detector
+from fastlm.alignment.finders import check_candidates
 from fastlm.core.geometry import bounding_boxes, box_frames, box_overlaps
-from fastlm.core.sources import direct_row
+from fastlm.core.sources import Sources, direct_row
 from fastlm.detection.detector import Detector
 from fastlm.detection.pyramid import default_min_size, plan_tiles
 from fastlm.detection.yunet import YuNet
@@ -23,11 +25,10 @@ from fastlm.kernels.network.detection import (
     HALO,
     PITCH,
     SCAN_FACE,
-    SCAN_VIEW,
+    SCAN_GRID,
     TILE_SIDE,
-    VERIFY_VIEW,
+    VERIFY_GRID,
 )
-from fastlm.model import bundled_detector, check_candidates
 from recipes.old_detector import training
 from recipes.old_detector.windows import Scenes
 
@@ -199,26 +200,26 @@ def test_the_search_agrees_with_single_windows(astronaut):
     grid = np.arange(columns) + 1j * np.arange(rows)[:, None]
     centres = first + grid.ravel() * pose * PITCH / SCAN_FACE
     poses = np.full(len(centres), pose, complex)
-    logits, poses, centres = judge_windows(detector.scanner, SCAN_VIEW, source, poses, centres)
+    logits, poses, centres = judge_windows(detector.scanner, SCAN_GRID, source, poses, centres)
     peaks = logits == maximum_filter(logits.reshape(rows, columns), 3).ravel()
-    found = detector.search(source[None], tile, np.array([-60.0]))[1]
+    found = detector.scan(Sources(source[None], astronaut), tile, np.array([-60.0]))[1]
     assert len(found) == peaks.sum() > 5
     np.testing.assert_allclose(found[:, 4], logits[peaks], atol=0.1)
     expected = np.stack([poses, centres], 1)[peaks].view(float)
     np.testing.assert_allclose(found[:, :4], expected, atol=0.3)
 
     poses, centres = found[:, :4].astype(float).view(complex).T.copy()
-    logits, *expected = judge_windows(detector.verifier, VERIFY_VIEW, source, poses, centres)
-    found = detector.search(source[None], tile, np.array([-60.0, -60.0]))[1]
+    logits, *expected = judge_windows(detector.verifier, VERIFY_GRID, source, poses, centres)
+    found = detector.scan(Sources(source[None], astronaut), tile, np.array([-60.0, -60.0]))[1]
     np.testing.assert_allclose(found[:, 4], logits, atol=0.1)
     np.testing.assert_allclose(found[:, :4], np.stack(expected, 1).view(float), atol=0.3)
 
 
 def test_the_checkerboard_keeps_a_face_on_either_colour(astronaut):
-    detector, source = bundled_detector(), np.array([direct_row(astronaut)])
+    detector, source = bundled_detector(), Sources(np.array([direct_row(astronaut)]), astronaut)
     for left in 103, 103 + 84 * PITCH / SCAN_FACE:
         tile = np.array([[84.0, 0, left, 62, 21, 13]])
-        every, some = (detector.search(source, tile, np.array([low]))[1] for low in (-60.0, -2.0))
+        every, some = (detector.scan(source, tile, np.array([low]))[1] for low in (-60.0, -2.0))
         assert some[:, 4].max() > 1
         np.testing.assert_array_equal(some[some[:, 4].argmax()], every[every[:, 4].argmax()])
 

@@ -10,7 +10,7 @@ import fastlm
 from fastlm.cascade.fitting import Cascade
 from fastlm.core.geometry import as_complex, fit_similarity, lay_over
 from fastlm.core.sources import direct_row, sources_for
-from fastlm.kernels.image.channels import REACH, describe, describe_node, new_view, take_roots
+from fastlm.kernels.image.channels import REACH, describe, describe_node, fill_cells, take_roots
 from fastlm.kernels.image.warp import new_scratch, warp_crops
 from fastlm.kernels.runtime.jit import kernel
 from fastlm.network.layers import Layer
@@ -98,11 +98,11 @@ def test_descriptors_match_the_reference(astronaut):
 @kernel
 def describe_both_ways(source, width, height, column, row):
     scratch, both = new_scratch(), np.empty(256, np.int16)
-    new_view(source, 1 + 0j, 0j, width, height, scratch)
+    fill_cells(source, 1 + 0j, 0j, width, height, scratch)
     point = complex(REACH + 2 * column, REACH + 2 * row)
-    describe(scratch[4], width, height, point, both, np.int64(0))
-    take_roots(scratch[4], width, height, np.int64(1))
-    describe_node(scratch[4], column, row, both, np.int64(128))
+    describe(scratch.cells, width, height, point, both, np.int64(0))
+    take_roots(scratch.cells, width, height, np.int64(1))
+    describe_node(scratch.cells, column, row, both, np.int64(128))
     return both
 
 
@@ -122,7 +122,7 @@ def test_shared_roots_give_the_same_descriptors(seed, contrast, column, row):
 
 def test_bundled_stages_match_floating_point(astronaut):
     model = fastlm.load()
-    fitter = model._aligner.fitter
+    fitter = model.aligner.fitter
     shapes = lay_over(fitter.mean, as_complex(model.align(astronaut, [175, 85, 275, 180]).points))
     sources = sources_for([astronaut], [0], shapes)
     for stage in fitter.stages:
@@ -157,7 +157,7 @@ def test_any_stage_matches_floating_point(seed, n_points, shared):
 
 @pytest.mark.parametrize("magnification", [1, 2, 5])
 def test_sharing_a_grey_copy_between_stages_changes_little(astronaut, magnification):
-    fitter = fastlm.load()._aligner.fitter
+    fitter = fastlm.load().aligner.fitter
     photo = np.asarray(Image.fromarray(astronaut).resize((512 * magnification,) * 2))
     starts = (magnification * (36 * fitter.mean + 226 + 126j))[None]
     sources, shapes = sources_for([photo], [0], starts), starts

@@ -93,7 +93,7 @@ def test_result_depends_on_the_seed_and_not_on_threads():
         ({"signals": np.ones((0, 3))}, "number of signals"),
         ({"signals": [[1, 2], [np.nan, 0]]}, "signal 1 holds NaN"),
         ({"n_atoms": 0}, "n_atoms must be"),
-        ({"n_atoms": 10**9}, "n_atoms must be at most"),
+        ({"n_atoms": 10**9}, "n_atoms must be a whole number from 1 to"),
         ({"n_nonzero": None}, "n_nonzero must be"),
         ({"n_iter": 0}, "n_iter must be"),
     ],

@@ -158,7 +158,7 @@ def test_another_kernel_can_code_one_signal():
         ({"dictionary": [[1e-60, 0, 0]]}, "atom 0 is too long or short for float32"),
         ({"signals": np.float32([[1e25, 0, 0]]), "dictionary": [[1e-25, 0, 0]]}, "overflow"),
         ({"dictionary": np.ones((0, 3))}, "number of atoms"),
-        ({"dictionary": np.ones((MAX_ATOMS + 1, 3))}, "at most 16384"),
+        ({"dictionary": np.ones((MAX_ATOMS + 1, 3))}, "to 16,384"),
         ({"n_nonzero": 0}, "n_nonzero must be"),
         ({"n_nonzero": 1.5}, "n_nonzero must be"),
         ({"n_nonzero": None}, "give n_nonzero, max_residual"),
@@ -170,3 +170,17 @@ def test_bad_input_names_its_cause(change, message):
     good = {"signals": np.ones((2, 3), np.float32), "dictionary": np.eye(3), "n_nonzero": 2}
     with pytest.raises(ValueError, match=message):
         omp(**{**good, **change})
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
+def test_what_is_not_finite_reaches_no_fast_math_kernel(monkeypatch, dtype, bad):
+    good = np.ones((40, 9), dtype)
+    faulty = good.copy()
+    faulty[31, 4] = bad
+    monkeypatch.setattr("fastlm.sparse.code_signals", None)
+    with pytest.raises(ValueError, match="signal 31 holds NaN or infinity"):
+        omp(faulty, good, 2)
+    monkeypatch.setattr("fastlm.sparse.prepare", None)
+    with pytest.raises(ValueError, match="atom 31 holds NaN or infinity"):
+        omp(good, faulty, 2)

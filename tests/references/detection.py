@@ -3,14 +3,14 @@
 import numpy as np
 
 from fastlm.kernels.image.channels import DESCRIPTOR_SIZE, UNIT
-from fastlm.kernels.network.detection import MOVE, view_windows
+from fastlm.kernels.network.detection import MOVE, describe_windows
 
 
-def judge_windows(layers, view, source, poses, centres):
+def judge_windows(layers, grid, source, poses, centres):
     """Return the logit, the corrected pose and the corrected centre of each window."""
     count = len(poses)
-    seen = np.empty((count, view[1] ** 2 * DESCRIPTOR_SIZE), np.int16)
-    view_windows(count, np.tile(source, (count, 1)), poses, centres, *view, seen)
+    seen = np.empty((count, grid[1] ** 2 * DESCRIPTOR_SIZE), np.int16)
+    describe_windows(count, np.tile(source, (count, 1)), poses, centres, *grid, seen)
     values = seen / UNIT
     for layer in layers:
         grouped = values.reshape(-1, len(layer.biases), 1, layer.sizes[1])

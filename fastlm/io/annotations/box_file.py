@@ -9,7 +9,7 @@ import numpy as np
 
 from fastlm.core.dataset import Dataset
 from fastlm.core.geometry import bounding_boxes, box_overlaps
-from fastlm.io.annotations.finder import Finder, folded
+from fastlm.io.annotations.finder import FileFinder, folded
 from fastlm.io.annotations.records import checked_box, image_path
 from fastlm.io.annotations.table import BOX_COLUMNS, Table
 
@@ -63,7 +63,7 @@ def boxes_by_photo(
     root = Path(os.path.abspath(root))
     starts = dict.fromkeys([root, *root.parents, Path(os.path.abspath(path)).parent, Path.cwd()])
     fits = {each: sum(folded(key(each, name)) in namesakes for name in names) for each in starts}
-    start, finder = max(starts, key=fits.__getitem__), Finder()
+    start, finder = max(starts, key=fits.__getitem__), FileFinder()
     if not fits[start]:
         example = f", such as {rows[0][1]!r} at {rows[0][0]}" if rows else ""
         raise ValueError(

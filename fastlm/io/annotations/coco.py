@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from fastlm.core.geometry import bounding_boxes
-from fastlm.io.annotations.finder import Finder
+from fastlm.io.annotations.finder import FileFinder
 from fastlm.io.annotations.frames import Frame, frame_of, inside, stated_size
 from fastlm.io.annotations.records import (
     Record,
@@ -44,7 +44,7 @@ def read(path: Path) -> Iterator[Record]:
         raise ValueError(f"{path}: two images have the same id")
     objects = list(_objects(annotations, names, path))
     used = {key: names[key] for key, _ in objects}
-    finder = Finder()
+    finder = FileFinder()
     folder = _image_folder(path, list(used.values()), finder)
     photos: dict[str, Path] = {}
     turned: dict[str, Frame] = {}
@@ -148,7 +148,7 @@ def _box(annotation: dict[str, Any], origin: str) -> np.ndarray | None:
     return np.array([x, y, x + width, y + height])
 
 
-def _image_folder(path: Path, names: list[str], finder: Finder) -> Path:
+def _image_folder(path: Path, names: list[str], finder: FileFinder) -> Path:
     """Find the images beside the file, or where the layouts of COCO and CVAT put them."""
     words = path.stem.split("_")
     splits = ["_".join(words[start:]) for start in range(len(words))]
@@ -166,7 +166,7 @@ def _image_folder(path: Path, names: list[str], finder: Finder) -> Path:
 def write(records: list[Record], path: Path) -> None:
     """Write one category, whose keypoints are named by their indices."""
     images: dict[Path, dict[str, Any]] = {}
-    annotations, finder = [], Finder()
+    annotations, finder = [], FileFinder()
     for number, (origin, image, points, box, _) in enumerate(records, 1):
         if image not in images:
             width, height = image_size(finder.require(image, origin))

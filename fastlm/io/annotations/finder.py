@@ -11,7 +11,7 @@ def folded(name: str) -> str:
     return normalize("NFC", name).casefold()
 
 
-class Finder:
+class FileFinder:
     """Lists each folder at most once, so it serves one annotation file."""
 
     def __init__(self) -> None:

@@ -19,7 +19,7 @@ from xml.sax.saxutils import quoteattr
 import numpy as np
 
 from fastlm.core.geometry import bounding_boxes
-from fastlm.io.annotations.finder import Finder
+from fastlm.io.annotations.finder import FileFinder
 from fastlm.io.annotations.frames import Frame, frame_of, stated_size
 from fastlm.io.annotations.records import (
     Record,
@@ -141,7 +141,7 @@ def read(path: Path) -> Iterator[Record]:
     names = reader.names.union(*(parts for *_, parts in reader.objects))
     check_size(len(reader.objects), len(names), str(path))
     indices = {name: index for index, name in enumerate(sorted(names, key=_natural_order))}
-    finder = Finder()
+    finder = FileFinder()
     photos: dict[_Image, tuple[Path, Frame | None]] = {}
     for origin, image, box, parts in reader.objects:
         if parts:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fastlm.io.annotations.finder import Finder, folded
+from fastlm.io.annotations.finder import FileFinder, folded
 from fastlm.io.annotations.records import (
     Record,
     by_image,
@@ -125,7 +125,7 @@ def write(records: list[Record], folder: Path) -> None:
         any(map(is_pts, names)) for _, names in walk(str(folder), once=True)
     ):
         raise FileExistsError(f"{folder} already holds .pts files; choose another folder")
-    finder = Finder()
+    finder = FileFinder()
     groups = by_image(
         record._replace(image=Path(os.path.abspath(finder.require(record.image, record.origin))))
         for record in records

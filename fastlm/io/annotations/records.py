@@ -12,7 +12,7 @@ import numpy as np
 
 from fastlm.core.boxes import MAX_COORDINATE, as_boxes
 from fastlm.core.dataset import Dataset
-from fastlm.io.annotations.finder import Finder
+from fastlm.io.annotations.finder import FileFinder
 from fastlm.io.annotations.frames import check_on_photos
 from fastlm.markup import MAX_POINTS
 
@@ -147,16 +147,12 @@ def checked_box(box: np.ndarray | None, origin: str) -> np.ndarray:
     """Return a valid (4,) box, or NaN for no box."""
     if box is None or all(map(math.isnan, box)):
         return np.full(4, np.nan, np.float32)
-    try:
-        return as_boxes(box)[0]
-    except ValueError as error:
-        fault = str(error).removeprefix("box 0").partition(", or use")[0]
-        raise ValueError(f"{origin}: the box{fault}") from None
+    return as_boxes(box, origin=origin)[0]
 
 
 def collect(records: Iterable[Record], source: Path) -> Dataset:
     """Check records and join them. Objects with no labelled point are left out."""
-    images, boxes, tps_lines, finder = [], [], [], Finder()
+    images, boxes, tps_lines, finder = [], [], [], FileFinder()
     origins: list[str] = []
     shapes: list[np.ndarray] = []
     for origin, image, points, box, lines in records:

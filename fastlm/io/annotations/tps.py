@@ -8,7 +8,7 @@ from pathlib import Path, PureWindowsPath
 
 import numpy as np
 
-from fastlm.io.annotations.finder import Finder, folded
+from fastlm.io.annotations.finder import FileFinder, folded
 from fastlm.io.annotations.records import (
     Record,
     format_numbers,
@@ -88,7 +88,7 @@ class _Photos:
     """Finds the photos of one file, which may give their paths on another machine."""
 
     def __init__(self, folder: Path, names: list[str]) -> None:
-        self._folder, self._finder = folder, Finder()
+        self._folder, self._finder = folder, FileFinder()
         paths = {tuple(_tails(folded(name))) for name in names}
         self._uses = Counter(tail for tails in paths for tail in tails)
 
@@ -130,7 +130,7 @@ def _flipped(points: np.ndarray, size: tuple[int, int]) -> np.ndarray:
 
 def write(records: list[Record], path: Path) -> None:
     """Write specimens, with "-1 -1" for an unlabelled point."""
-    finder, size_of = Finder(), functools.cache(image_size)
+    finder, size_of = FileFinder(), functools.cache(image_size)
     with atomic_write(path, "w") as file:
         for number, record in enumerate(records):
             image = finder.require(record.image, record.origin)

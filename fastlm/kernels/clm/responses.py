@@ -13,10 +13,10 @@ from fastlm.kernels.image.channels import (
     REACH,
     describe,
     describe_node,
-    new_view,
+    fill_cells,
     take_roots,
 )
-from fastlm.kernels.image.warp import MAX_SIDE, new_scratch
+from fastlm.kernels.image.warp import MAX_SIDE, Scratch, new_scratch
 from fastlm.kernels.network.cascade import frame_shape, inverse, pose_of
 from fastlm.kernels.runtime.jit import inlined, inner, parallel
 from fastlm.kernels.runtime.simd import (
@@ -41,13 +41,13 @@ _LEAST_VARIANCE = 0.1  # in squared nodes; keeps one sharp peak from outweighing
 
 @inlined
 def _look(
-    source: Array, shape: Array, mean: Array, radius: int, scratch: Any
+    source: Array, shape: Array, mean: Array, radius: int, scratch: Scratch
 ) -> tuple[complex, complex, int, int]:
     """Fill the cells of an upright canvas around the shape; return its `a`, `b` and size."""
     pose, centre = pose_of(shape, mean)
     a = pose * (1 / radius)
     b, width, height = frame_shape(shape, a, centre, MARGIN)
-    new_view(source, a, b, width, height, scratch)
+    fill_cells(source, a, b, width, height, scratch)
     return a, b, width, height
 
 
@@ -99,7 +99,7 @@ def respond(
     lefts, tops = np.empty(n_points, np.int64), np.empty(n_points, np.int64)
     for face in range(start, stop):
         a, b, width, height = _look(sources[face], shapes[face], mean, radius, scratch)
-        take_roots(scratch[4], width, height, np.int64(1))
+        take_roots(scratch.cells, width, height, np.int64(1))
         steps[face], back, scores = a * PITCH, inverse(a), maps[face]
         view = _nearest_view(shapes[face], mean, views)
         experts = weights[view]
@@ -118,7 +118,7 @@ def respond(
                     if not described[column]:
                         described[column] = True
                         describe_node(
-                            scratch[4], column, row, descriptors, column * DESCRIPTOR_SIZE
+                            scratch.cells, column, row, descriptors, column * DESCRIPTOR_SIZE
                         )
                 expert = convert(load(experts, point * DESCRIPTOR_SIZE, DESCRIPTOR_SIZE), np.int16)
                 for node in range(SIDE):
@@ -201,4 +201,4 @@ def describe_probes(
             z = (points[face, point] - b) * inverse(a)
             for probe in range(offsets.shape[1]):
                 values = out[point, face, probe]
-                describe(scratch[4], width, height, z + PITCH * offsets[face, probe], values, 0)
+                describe(scratch.cells, width, height, z + PITCH * offsets[face, probe], values, 0)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastlm.kernels.image.warp import CANVAS_STRIDE, CELL_STRIDE, warp
+from fastlm.kernels.image.warp import CANVAS_STRIDE, CELL_STRIDE, Scratch, warp
 from fastlm.kernels.runtime.jit import inlined, inner
 from fastlm.kernels.runtime.simd import (
     convert,
@@ -19,12 +19,12 @@ from fastlm.kernels.runtime.simd import (
     load,
     minimum,
     pair_dot,
+    reinterpret,
     shuffler,
     splat,
     sqrt,
     store,
     total,
-    view,
 )
 
 DESCRIPTOR_SIZE = 128  # 4x4 cells, 4 pixels apart
@@ -77,7 +77,7 @@ def _directions(canvas: np.ndarray, at: int) -> Any:
 @inner
 def _pool(first: Any, second: Any) -> Any:
     """Add up pairs of columns of two channels, into the two halves of a word."""
-    low, high = view(first, np.uint32), view(second, np.uint32)
+    low, high = reinterpret(first, np.uint32), reinterpret(second, np.uint32)
     return ((low + (low >> 16)) & 0xFFFF) | ((high + (high << 16)) & 0xFFFF0000)
 
 
@@ -95,7 +95,11 @@ def orient(canvas: np.ndarray, width: int, height: int, cells: np.ndarray) -> No
             first = _zip_cells(_low_pairs(axes, diagonals), _high_pairs(axes, diagonals))
             axes, diagonals = _high_words(across, down), _high_words(falling, rising)
             second = _zip_cells(_low_pairs(axes, diagonals), _high_pairs(axes, diagonals))
-            store(cells, row * CELL_STRIDE + 4 * x, view(_zip_cell_pairs(first, second), np.uint16))
+            store(
+                cells,
+                row * CELL_STRIDE + 4 * x,
+                reinterpret(_zip_cell_pairs(first, second), np.uint16),
+            )
     # Smooth by [1 2 1] both ways, in place: each column reads only itself and those to its right.
     for x in range(0, (width - 6) * 4, 32):
         previous = pair = splat(np.uint16(0), 32)
@@ -109,12 +113,12 @@ def orient(canvas: np.ndarray, width: int, height: int, cells: np.ndarray) -> No
 
 
 @inlined
-def new_view(
-    source: np.ndarray, a: complex, b: complex, width: int, height: int, scratch: Any
+def fill_cells(
+    source: np.ndarray, a: complex, b: complex, width: int, height: int, scratch: Scratch
 ) -> None:
-    """Warp the source as `warp` does, and leave its cells in `scratch[4]`."""
+    """Warp the source as `warp` does, and leave its cells in `scratch.cells`."""
     warp(source, a, b, width, height, scratch)
-    orient(scratch[2], width, height, scratch[4])
+    orient(scratch.canvas, width, height, scratch.cells)
 
 
 @inner
@@ -138,7 +142,7 @@ def _cell_row(cells: np.ndarray, at: int, right: int, down: int) -> Any:
 @inner
 def _halves(cells: Any) -> tuple[Any, Any]:
     """Widen the even and the odd lanes apart, which takes no shuffle."""
-    words = view(cells, np.int32)
+    words = reinterpret(cells, np.int32)
     return words & 0xFFFF, (words >> 16) & 0xFFFF
 
 
@@ -148,7 +152,7 @@ def _roots(cells: Any) -> Any:
     even, odd = _halves(cells)
     even = convert(sqrt(convert(even, np.float32)) * 256, np.int32)
     odd = convert(sqrt(convert(odd, np.float32)) * 256, np.int32)
-    return view(even | (odd << 16), np.uint16)
+    return reinterpret(even | (odd << 16), np.uint16)
 
 
 @inner
@@ -176,10 +180,10 @@ def describe(
     mass = total(_sums(row0) + _sums(row1) + _sums(row2) + _sums(row3))
     # The gain counts in 65536ths, of roots in 256ths.
     gain = int(math.sqrt(np.float32(_ENERGY << 16) / (np.float32(mass) + np.float32(FLAT))))
-    store(out, out_at, view(_times(_roots(row0), gain), np.int16))
-    store(out, out_at + 32, view(_times(_roots(row1), gain), np.int16))
-    store(out, out_at + 64, view(_times(_roots(row2), gain), np.int16))
-    store(out, out_at + 96, view(_times(_roots(row3), gain), np.int16))
+    store(out, out_at, reinterpret(_times(_roots(row0), gain), np.int16))
+    store(out, out_at + 32, reinterpret(_times(_roots(row1), gain), np.int16))
+    store(out, out_at + 64, reinterpret(_times(_roots(row2), gain), np.int16))
+    store(out, out_at + 96, reinterpret(_times(_roots(row3), gain), np.int16))
 
 
 @inner
@@ -198,7 +202,7 @@ def _node_row(roots: np.ndarray, at: int) -> Any:
 
 @inner
 def _squares(roots: Any) -> Any:
-    return pair_dot(view(roots, np.int16), view(roots, np.int16))
+    return pair_dot(reinterpret(roots, np.int16), reinterpret(roots, np.int16))
 
 
 @inner
@@ -213,7 +217,7 @@ def describe_node(roots: np.ndarray, column: int, row: int, out: np.ndarray, out
     squares = total(_squares(a) + _squares(b) + _squares(c) + _squares(d))
     # The gain counts in 65536ths, of roots that are shifted up by 3 bits.
     gain = int(math.sqrt(np.float32(_ENERGY << 26) / np.float32(squares + FLAT * _ROOT_UNIT**2)))
-    store(out, out_at, view(_times(a << 3, gain), np.int16))
-    store(out, out_at + 32, view(_times(b << 3, gain), np.int16))
-    store(out, out_at + 64, view(_times(c << 3, gain), np.int16))
-    store(out, out_at + 96, view(_times(d << 3, gain), np.int16))
+    store(out, out_at, reinterpret(_times(a << 3, gain), np.int16))
+    store(out, out_at + 32, reinterpret(_times(b << 3, gain), np.int16))
+    store(out, out_at + 64, reinterpret(_times(c << 3, gain), np.int16))
+    store(out, out_at + 96, reinterpret(_times(d << 3, gain), np.int16))

@@ -12,10 +12,10 @@ from fastlm.kernels.runtime.simd import (
     load,
     minimum,
     ramp,
+    reinterpret,
     shuffler,
     splat,
     store,
-    view,
 )
 
 SHARP = 1.2  # up to this much shrinking, one bilinear sample makes a pixel
@@ -81,12 +81,12 @@ def _sum_blocks(
 
 @inner
 def _bytes(words: Any) -> Any:
-    return convert(view(words, np.uint8), np.uint16)
+    return convert(reinterpret(words, np.uint8), np.uint16)
 
 
 @inner
 def _for_each_channel(values: Any) -> Any:
-    halves = view(values, np.uint16)
+    halves = reinterpret(values, np.uint16)
     return _four_times(halves, halves)
 
 

@@ -19,6 +19,7 @@ from fastlm.kernels.runtime.jit import inner
 from fastlm.kernels.runtime.simd import array_at, prefetch
 
 QUEUE_SIZE = 2 + 4 * 4
+_AT_ONCE = 640  # bytes: more than memory can deliver between two calls would stall
 
 
 @inner
@@ -35,14 +36,14 @@ def want(queue: np.ndarray, source: np.ndarray, region: Region) -> None:
 
 
 @inner
-def fetch_some(queue: np.ndarray, n_bytes: int) -> None:
-    """Ask for up to this much. More than memory can deliver meanwhile would stall."""
+def fetch_some(queue: np.ndarray) -> None:
+    """Ask for the next few cache lines of the regions that wait."""
     if queue[0] > 0:
         at = 4 * queue[0] - 2
         row, stop = array_at(queue[at], queue[at + 2], np.uint8), queue[at + 2] + 63
-        for column in range(queue[1], min(queue[1] + n_bytes, stop), 64):
+        for column in range(queue[1], min(queue[1] + _AT_ONCE, stop), 64):
             prefetch(row, column)
-        queue[1] += n_bytes
+        queue[1] += _AT_ONCE
         if queue[1] >= stop:
             queue[1] = 0
             queue[at] += queue[at + 1]

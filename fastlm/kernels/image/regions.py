@@ -4,18 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from fastlm.kernels.runtime.jit import inner, kernel
+from fastlm.kernels.runtime.jit import gate, inlined, kernel
 from fastlm.kernels.runtime.simd import prefetch
 
 
-@inner
+@inlined
 def _grey(row: np.ndarray, x: int, green: int, blue: int) -> Any:
     at = np.uint64(x)
     middle = np.float32(row[at, np.uint64(green)])
     return np.float32(row[at, 0]) + np.float32(row[at, np.uint64(blue)]) + middle + middle
 
 
-@kernel
+@gate
 def grey_region(image: np.ndarray, step: int, grey: np.ndarray) -> None:
     """Fill `grey` with the (h, w, c) image shrunk by a power of two, by at most 4x4 taps."""
     green, blue = (1, 2) if image.shape[2] >= 3 else (0, 0)

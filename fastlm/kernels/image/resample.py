@@ -69,7 +69,7 @@ def resample_rows(
     count: int,
     result: Plane,
     shift: int,
-    scratch: Any,
+    buffers: tuple[np.ndarray, np.ndarray, np.ndarray],
 ) -> None:
     """Set `result[i, row]` to `given[row, origin + i * step + row * shear]`, for `i < count`.
 
@@ -78,7 +78,7 @@ def resample_rows(
     pixels are read beyond the last position.
     """
     (image, first, stride), (out, out_at, out_stride) = given, result
-    strip, starts, queue = scratch
+    strip, starts, queue = buffers
     origin, step, shear = line
     lowest, rounding = min(step * (count - 1), 0.0), (1 << shift >> 1) + 1
     n_columns = int(abs(step) * (count - 1)) + 3
@@ -95,7 +95,7 @@ def resample_rows(
         position = max(-fine_step * (count - 1), 0)
         for index in range(count):
             if index & 7 == 0:
-                fetch_some(queue, 640)
+                fetch_some(queue)
             at, offset = (position >> 30) * ROWS, fractions + ((position >> 15) & (_ONE - 1))
             before, after = excess(one, offset), excess(offset, one)
             value = high_product(load(strip, at, 32), before)

@@ -14,10 +14,10 @@ from fastlm.kernels.runtime.simd import (
     convert,
     load,
     prefetch,
+    reinterpret,
     shuffler,
     splat,
     store,
-    view,
 )
 
 ADDRESS, HEIGHT, WIDTH, ROW_BYTES, PIXEL_BYTES, ORIGIN_X, ORIGIN_Y, STEP = range(8)
@@ -175,7 +175,7 @@ def shrink(
             x = min(block, last_block)
             grey = _grey(pixels, row + x * pixel_bytes, pixel_bytes, gap, n_rows, ahead)
             if level:
-                pairs = view(grey, np.uint16)
+                pairs = reinterpret(grey, np.uint16)
                 store(out, out_at + ((x - first_x) >> 1), ((pairs & 255) + (pairs >> 8)) << 7)
             else:
                 store(out, out_at + x - first_x, convert(grey, np.uint16) << 8)

@@ -6,7 +6,7 @@ surroundings.
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -43,6 +43,18 @@ SCRATCH_BYTES = _PIXEL_BYTES + 1024
 # Columns of the row that describes a copy. With no rows, there is no copy.
 _ADDRESS, _LEVEL, _LEFT, _TOP, _COLUMNS, _ROWS = range(6)
 COPY_COLUMNS = 6
+
+
+class Scratch(NamedTuple):
+    """One thread's working memory."""
+
+    strip: np.ndarray  # a line being shrunk, or a few rows being transposed
+    patches: np.ndarray  # three: as given, turned, and halfway through the warp
+    canvas: np.ndarray
+    queue: np.ndarray  # of pixels to prefetch
+    cells: np.ndarray  # the canvas's orientation channels
+    kept: np.ndarray  # describes the copy that `keep_copy` made, whose patch the caller owns
+    starts: np.ndarray  # of the strip's rows
 
 
 @inner
@@ -129,12 +141,14 @@ def _patch_for(
 
 
 @inner
-def warp(source: np.ndarray, a: complex, b: complex, width: int, height: int, scratch: Any) -> None:
+def warp(
+    source: np.ndarray, a: complex, b: complex, width: int, height: int, scratch: Scratch
+) -> None:
     """Fill the canvas, whose pixel z lies at `a * z + b` in the photo. Edges repeat outward.
 
     The canvas keeps two bits below the 8 of the photo.
     """
-    strip, patches, canvas, queue, _, copy, starts = scratch
+    strip, patches, canvas, copy = scratch.strip, scratch.patches, scratch.canvas, scratch.kept
     level = level_for(source, a)
     if copy[_ROWS] > 0 and level == copy[_LEVEL] - 1 >= 2:
         level += 1  # slightly less detail, rather than reading a large face again
@@ -147,7 +161,7 @@ def warp(source: np.ndarray, a: complex, b: complex, width: int, height: int, sc
     left, top, columns, rows = region
     # The patch's x and y at the canvas's origin, and their changes along its rows and columns.
     x, y = (b.real - left, a.real, -a.imag), (b.imag - top, a.imag, a.real)
-    work, zero = (strip, starts, queue), np.int64(0)
+    work, zero = (strip, scratch.starts, scratch.queue), np.int64(0)
     shift = 4  # from 256ths of a level to quarters, after two passes that each halve
     if abs(a.imag) > abs(a.real):  # turn the patch, so that no row is sheared by more than 45°
         turned: Any = patches, np.int64(PATCH_SIZE + SLACK), patch_stride(rows)
@@ -169,21 +183,22 @@ def carve(memory: np.ndarray, n_bytes: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 @kernel
-def scratch_in(memory: np.ndarray) -> Any:
-    """Lay out a strip, patches, canvas, prefetch queue, cells, a copy's row and row starts."""
+def scratch_in(memory: np.ndarray) -> Scratch:
+    """Lay out a scratch in the first `SCRATCH_BYTES` of `memory`."""
     pixel_bytes, memory = carve(memory, np.int64(_PIXEL_BYTES))
     pixels = pixel_bytes.view(np.uint16)
     strip, rest = pixels[:_STRIP_SIZE], pixels[_STRIP_SIZE:]
-    patches, rest = rest[: 3 * PATCH_SIZE], rest[3 * PATCH_SIZE :]  # given, turned, halfway
+    patches, rest = rest[: 3 * PATCH_SIZE], rest[3 * PATCH_SIZE :]
     numbers = carve(memory, 8 * np.int64(ROWS + COPY_COLUMNS + QUEUE_SIZE))[0].view(np.int64)
     copy, queue = numbers[ROWS : ROWS + COPY_COLUMNS], numbers[ROWS + COPY_COLUMNS :]
     queue[0] = copy[_ROWS] = copy[_LEVEL] = 0
-    return strip, patches, rest[:CANVAS_SIZE], queue, rest[CANVAS_SIZE:], copy, numbers[:ROWS]
+    canvas, cells = rest[:CANVAS_SIZE], rest[CANVAS_SIZE:]
+    return Scratch(strip, patches, canvas, queue, cells, copy, numbers[:ROWS])
 
 
 @kernel
-def new_scratch() -> Any:
-    """Only what a face touches is ever paged in."""
+def new_scratch() -> Scratch:
+    """Allocate a scratch. It is large, but only what a face touches is ever paged in."""
     return scratch_in(np.empty(SCRATCH_BYTES, np.uint8))
 
 
@@ -193,7 +208,7 @@ def warp_crops(
 ) -> None:
     """Warp each source to one of the (n, height, width) uint8 crops, of at most `MAX_SIDE`."""
     scratch = new_scratch()
-    canvas = scratch[2]
+    canvas = scratch.canvas
     _, height, width = crops.shape
     for item in range(start, stop):
         warp(sources[item], a[item], b[item], width, height, scratch)

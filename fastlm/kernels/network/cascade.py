@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fastlm.kernels.image.channels import DESCRIPTOR_SIZE, REACH, UNIT, describe, new_view
+from fastlm.kernels.image.channels import DESCRIPTOR_SIZE, REACH, UNIT, describe, fill_cells
 from fastlm.kernels.image.prefetching import fetch_some, want
 from fastlm.kernels.image.shrink import HEIGHT, WIDTH, Region
 from fastlm.kernels.image.warp import (
@@ -18,6 +18,7 @@ from fastlm.kernels.image.warp import (
     MAX_SIDE,
     PATCH_SIZE,
     SCRATCH_BYTES,
+    Scratch,
     carve,
     keep_copy,
     level_for,
@@ -120,15 +121,15 @@ def _look(
     mean: np.ndarray,
     radius: int,
     margin: float,
-    scratch: Any,
-    view: np.ndarray,
+    scratch: Scratch,
+    frame: np.ndarray,
 ) -> None:
-    """Fill the scratch's cells around a shape, and `view` with the canvas's a, b and size."""
+    """Fill the scratch's cells around a shape, and `frame` with the canvas's a, b and size."""
     pose, centre = pose_of(shape, mean)
     a = pose * (1 / radius)
     b, width, height = frame_shape(shape, a, centre, margin)
-    new_view(source, a, b, width, height, scratch)
-    view[0], view[1], view[2] = a, b, complex(width, height)
+    fill_cells(source, a, b, width, height, scratch)
+    frame[0], frame[1], frame[2] = a, b, complex(width, height)
 
 
 @inner
@@ -137,16 +138,21 @@ def _read(
     mean: np.ndarray,
     stage: np.ndarray,
     landmarks: np.ndarray,
-    view: np.ndarray,
-    scratch: Any,
+    frame: np.ndarray,
+    scratch: Scratch,
     values: np.ndarray,
 ) -> None:
     """Write a stage's inputs to `values`."""
-    back, origin, width, height = inverse(view[0]), view[1], int(view[2].real), int(view[2].imag)
+    back, origin, width, height = (
+        inverse(frame[0]),
+        frame[1],
+        int(frame[2].real),
+        int(frame[2].imag),
+    )
     for slot in range(stage[STOP_LANDMARK] - stage[FIRST_LANDMARK]):
         point = (shape[landmarks[stage[FIRST_LANDMARK] + slot]] - origin) * back
-        fetch_some(scratch[3], 640)
-        describe(scratch[4], width, height, point, values, slot * DESCRIPTOR_SIZE)
+        fetch_some(scratch.queue)
+        describe(scratch.cells, width, height, point, values, slot * DESCRIPTOR_SIZE)
     pose, centre = pose_of(shape, mean)
     back, at = inverse(pose), stage[SHAPE_AT]
     for index in range(mean.size):
@@ -183,11 +189,11 @@ def observe_shapes(
     strides: np.ndarray,
 ) -> None:
     """Write what one stage sees of each shape, and the move that a result of 1 stands for."""
-    scratch, view = new_scratch(), np.empty(3, np.complex128)
+    scratch, frame = new_scratch(), np.empty(3, np.complex128)
     for face in range(start, stop):
-        _look(sources[face], shapes[face], mean, stage[RADIUS], _MARGIN, scratch, view)
-        _read(shapes[face], mean, stage, landmarks, view, scratch, inputs[face])
-        strides[face] = view[0] * STRIDE
+        _look(sources[face], shapes[face], mean, stage[RADIUS], _MARGIN, scratch, frame)
+        _read(shapes[face], mean, stage, landmarks, frame, scratch, inputs[face])
+        strides[face] = frame[0] * STRIDE
 
 
 @kernel
@@ -225,7 +231,8 @@ def cascade_loop(regress: Any) -> Parallel:
     ) -> None:
         if memory.size == 0:
             memory = np.empty(memory_needed(n_values, n_work), np.uint8)
-        strip, patches, canvas, queue, _, _, starts = scratch_in(memory)
+        common = scratch_in(memory)
+        strip, queue = common.strip, common.queue
         copy_bytes, memory = carve(memory[SCRATCH_BYTES:], 2 * TOGETHER * PATCH_SIZE)
         cell_bytes, memory = carve(memory, 2 * TOGETHER * CELLS_SIZE)
         value_bytes, memory = carve(memory, 2 * TOGETHER * n_values)
@@ -233,7 +240,7 @@ def cascade_loop(regress: Any) -> Parallel:
         copied = copy_bytes.view(np.uint16)
         rows = value_bytes.view(np.int16).reshape(TOGETHER, n_values)
         copies = np.empty((TOGETHER, COPY_COLUMNS), np.int64)
-        views = np.empty((TOGETHER, 3), np.complex128)
+        frames = np.empty((TOGETHER, 3), np.complex128)
         for first in range(start, stop, TOGETHER):
             count = min(TOGETHER, stop - first)
             for slot in range(count):  # each photo is read once, for all stages
@@ -251,16 +258,24 @@ def cascade_loop(regress: Any) -> Parallel:
                 margin = _MARGIN if shared else REACH
                 for slot in range(count):
                     own_cells = cells[slot * CELLS_SIZE :]
-                    scratch = strip, patches, canvas, queue, own_cells, copies[slot], starts
+                    scratch = Scratch(
+                        strip,
+                        common.patches,
+                        common.canvas,
+                        queue,
+                        own_cells,
+                        copies[slot],
+                        common.starts,
+                    )
                     source, shape = sources[first + slot], shapes[first + slot]
                     if index == 0 or stage[RADIUS] != stages[index - 1, RADIUS]:
-                        _look(source, shape, mean, stage[RADIUS], margin, scratch, views[slot])
-                    _read(shape, mean, stage, landmarks, views[slot], scratch, rows[slot])
+                        _look(source, shape, mean, stage[RADIUS], margin, scratch, frames[slot])
+                    _read(shape, mean, stage, landmarks, frames[slot], scratch, rows[slot])
                 regress(stage, layers, weights, floats, rows[:count], work)
                 for slot in range(count):
                     results = rows[slot, stage[RESULT_AT] :]
                     if index < n_moving:
-                        _move(shapes[first + slot], results, views[slot, 0] * (STRIDE / UNIT))
+                        _move(shapes[first + slot], results, frames[slot, 0] * (STRIDE / UNIT))
                     else:
                         _judge(verdicts[first + slot], results)
 

@@ -16,17 +16,17 @@ from fastlm.kernels.image.channels import (
     UNIT,
     describe,
     describe_node,
-    new_view,
+    fill_cells,
     take_roots,
 )
-from fastlm.kernels.image.warp import MAX_SIDE, new_scratch
+from fastlm.kernels.image.warp import MAX_SIDE, Scratch, new_scratch
 from fastlm.kernels.network.layers import BLOCK, IN_AT, OUT_AT, TOGETHER, run_layers
 from fastlm.kernels.runtime.jit import inlined, inner, kernel, parallel
 from fastlm.kernels.runtime.simd import load, store
 
-# A view is a face's size on the canvas, the side of its grid, and the pixels between descriptors.
-SCAN_FACE, SCAN_SIDE, SCAN_GAP = SCAN_VIEW = 28, 3, 8
-VERIFY_VIEW = 38, 5, 7
+# A grid is a face's size on the canvas, the descriptors on a side, and the pixels between them.
+SCAN_FACE, SCAN_SIDE, SCAN_GAP = SCAN_GRID = 28, 3, 8
+VERIFY_GRID = 38, 5, 7
 PITCH = 4  # canvas pixels between the scanner's windows
 MOVE = 0.125  # the shift in box sizes, or the change of log(pose), for a result of 1
 _SLOPE = 1  # a window is worth a look if one beside it is within this of the floor
@@ -44,25 +44,25 @@ LOGIT = 4  # a result has the first four columns too
 
 
 @inlined
-def _view(
+def _describe_window(
     source: np.ndarray,
     pose: complex,
     centre: complex,
-    view: tuple[int, int, int],
-    scratch: Any,
+    grid: tuple[int, int, int],
+    scratch: Scratch,
     values: np.ndarray,
 ) -> None:
-    face, side, gap = view
+    face, side, gap = grid
     a, span = pose * (1 / face), (side - 1) * gap
     middle, size = REACH + span / 2, span + _BORDER
-    new_view(source, a, centre - a * complex(middle, middle), size, size, scratch)
+    fill_cells(source, a, centre - a * complex(middle, middle), size, size, scratch)
     for slot in range(side * side):
         point = complex(REACH + slot % side * gap, REACH + slot // side * gap)
-        describe(scratch[4], size, size, point, values, slot * DESCRIPTOR_SIZE)
+        describe(scratch.cells, size, size, point, values, slot * DESCRIPTOR_SIZE)
 
 
 @parallel(grain=64)
-def view_windows(
+def describe_windows(
     start: int,
     stop: int,
     sources: np.ndarray,
@@ -76,7 +76,9 @@ def view_windows(
     """Write the int16 descriptors that a network sees in each window."""
     scratch = new_scratch()
     for row in range(start, stop):
-        _view(sources[row], poses[row], centres[row], (face, side, gap), scratch, inputs[row])
+        _describe_window(
+            sources[row], poses[row], centres[row], (face, side, gap), scratch, inputs[row]
+        )
 
 
 @inner
@@ -175,7 +177,7 @@ def _is_peak(results: np.ndarray, x: int, y: int, columns: int, rows: int) -> bo
 
 
 @parallel(grain=2)
-def search_tiles(
+def scan_tiles(
     start: int,
     stop: int,
     sources: np.ndarray,
@@ -206,9 +208,9 @@ def search_tiles(
         level, first = complex(tile[POSE_X], tile[POSE_Y]), complex(tile[CENTRE_X], tile[CENTRE_Y])
         a = level * (1 / SCAN_FACE)
         b = first - a * complex(middle, middle)
-        new_view(source, a, b, _canvas_side(columns), _canvas_side(rows), scratch)
+        fill_cells(source, a, b, _canvas_side(columns), _canvas_side(rows), scratch)
         count, floor = 0, int(floors[0] * UNIT)
-        _first_layer(scratch[4], columns, rows, network, values, features)
+        _first_layer(scratch.cells, columns, rows, network, values, features)
         _scan(features, columns, rows, floor - _SLOPE * UNIT, network, values, chosen, results)
         for window in range(columns * rows):
             if results[window * BLOCK] < floor or count == TILE_FACES:
@@ -222,7 +224,7 @@ def search_tiles(
             )
             pose, centre = _corrected(level, centre, results, window * BLOCK)
             for look in range(1, floors.size):
-                _view(source, pose, centre, VERIFY_VIEW, scratch, values)
+                _describe_window(source, pose, centre, VERIFY_GRID, scratch, values)
                 run_layers(layers, n_scanning, last + 1, weights, floats, values, np.int64(0))
                 logit = values[layers[last, OUT_AT]] / UNIT
                 if logit < floors[look]:

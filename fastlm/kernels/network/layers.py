@@ -19,7 +19,7 @@ from fastlm.kernels.runtime.simd import (
 )
 
 # Columns of a layer table. A layer maps each of its groups of inputs to a group of outputs.
-GROUPS, N_IN, N_OUT, IN_AT, OUT_AT, WEIGHTS_AT, WEIGHTS_STEP, FLOATS_AT, FLOOR = range(9)
+GROUPS, N_IN, N_OUT, IN_AT, OUT_AT, WEIGHTS_AT, WEIGHTS_STEP, FLOATS_AT, FLOOR, IN_LIMIT = range(10)
 BLOCK = 16  # inputs and outputs come in multiples of this
 TOGETHER = 4
 
@@ -36,6 +36,14 @@ def two_inputs(values: np.ndarray, at: int, weights: np.ndarray, weights_at: int
 def _activate(sums: Any, floats: np.ndarray, at: int, floor: int) -> Any:
     result = convert(sums, np.float32) * load(floats, at, 16) + load(floats, at + 16, 16)
     return convert(convert(minimum(maximum(result, floor), 32767), np.int32), np.int16)
+
+
+@inner
+def limit_inputs(layer: np.ndarray, values: np.ndarray) -> None:
+    """Clip the inputs of a layer so wide that its 32-bit sums could otherwise overflow."""
+    limit, first = layer[IN_LIMIT], layer[IN_AT]
+    for at in range(first, first + layer[GROUPS] * layer[N_IN] if limit < 32767 else 0):
+        values[at] = min(max(values[at], -limit), limit)
 
 
 @inner
@@ -58,6 +66,9 @@ def run_layers(
     """
     roomy = wide_lanes(floats) > BLOCK  # for eight sums, which hide the multiplier's latency
     for layer in range(first, stop):
+        if layers[layer, IN_LIMIT] < 32767:
+            for row in range(TOGETHER if gap else 1):
+                limit_inputs(layers[layer], values[row * gap :])
         n_in, floor = layers[layer, N_IN], layers[layer, FLOOR]
         out_at, floats_at = layers[layer, OUT_AT], layers[layer, FLOATS_AT]
         for group in range(layers[layer, GROUPS]):

@@ -10,6 +10,7 @@ from fastlm.kernels.network.layers import (
     N_IN,
     N_OUT,
     WEIGHTS_AT,
+    limit_inputs,
     run_rows,
     two_inputs,
 )
@@ -32,6 +33,7 @@ def _correlate(
     layer: np.ndarray, weights: np.ndarray, floats: np.ndarray, values: np.ndarray, out: np.ndarray
 ) -> None:
     """Apply a layer with no bias into floats: similar atoms would magnify rounding to 16 bits."""
+    limit_inputs(layer, values)
     at, first = layer[WEIGHTS_AT], layer[IN_AT]
     for atom in range(0, layer[N_OUT], BLOCK):
         even = odd = splat(np.int32(0), 16)

@@ -5,8 +5,9 @@
 - `@kernel`: callable from Python, serial, and free of the GIL.
 - `@parallel`: a kernel `work(start, stop, *args)` that writes only the rows of its own items.
   Call it as `work(n_items, *args)`, with arrays and scalars only.
+- `@gate`: a `@kernel` for numbers that nothing has checked yet.
 
-All use fast math, which assumes finite numbers: validate before calling.
+All but `@gate` use fast math, which assumes finite numbers: validate before calling.
 """
 
 import os
@@ -17,17 +18,12 @@ from functools import partial
 from typing import Any
 
 import numba
-from numba import prange, types
-from numba._dispatcher import compute_fingerprint
-from numba.core.cgutils import unpack_tuple
-from numba.extending import intrinsic
+from numba import prange
 
-from fastlm.kernels.runtime.cache import cache_for
+from fastlm.kernels.runtime.internals import Function, call_at, compile_lazily, entry_point
 
-Function = Callable[..., Any]
-
-_OPTIONS = {"nogil": True, "fastmath": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-operation: Any = intrinsic(prefer_literal=True)
+_OPTIONS = {"nogil": True, "fastmath": True, "error_model": "numpy"}
+_KEEP_NAN = {"reassoc", "contract", "arcp", "nsz", "afn"}  # fast math without "nnan" and "ninf"
 
 
 class _Threads:
@@ -70,59 +66,48 @@ def serially() -> Iterator[None]:
             _Threads.launch.release()
 
 
-def _compile(function: Function, origin: Function | None, **options: Any) -> Any:
-    if origin is not None:  # closures share a name, and with it their symbols and cache files
-        function.__qualname__ = f"{function.__name__}_{origin.__qualname__}"
-    dispatcher: Any = numba.njit(**{**_OPTIONS, **options})(function)
-    if not options.get("no_cpython_wrapper"):
-        dispatcher._cache = cache_for(function, origin or function)
-    return dispatcher
+def _compile(function: Function, for_python: bool = True, **options: Any) -> Any:
+    return compile_lazily(function, function, for_python, **{**_OPTIONS, **options})
 
 
 def inner(function: Function) -> Any:
     """Compile a helper of other kernels. Calling it from Python crashes."""
-    return _compile(function, None, _nrt=False, no_cpython_wrapper=True)
+    return _compile(function, False)
 
 
 def inlined(function: Function) -> Any:
     """Paste a thin helper into its callers. Compiled alone, it would compile its callees again."""
-    return _compile(function, None, _nrt=False, no_cpython_wrapper=True, inline="always")
+    return _compile(function, False, inline="always")
 
 
 def kernel(function: Function, around: Any = None) -> Any:
     """Compile a serial kernel. If it is a closure, `around` is the kernel that it closes over."""
-    return _compile(function, around and around.py_func, _nrt=True)
+    if around is None:
+        return _compile(function)
+    # Closures share a name, and with it their symbols and cache files.
+    function.__qualname__ = f"{function.__name__}_{around.py_func.__qualname__}"
+    return compile_lazily(function, around.py_func, True, **_OPTIONS)
 
 
-@partial(_compile, origin=None, nogil=False, _nrt=True)  # too short to give up the GIL for
+def gate(function: Function) -> Any:
+    """Compile a serial kernel that may meet NaN and infinity. Its helpers must be `@inlined`."""
+    return _compile(function, fastmath=_KEEP_NAN)
+
+
+@partial(_compile, nogil=False)  # too short to give up the GIL for
 def address_of(array: Any) -> int:
     """Return `array.ctypes.data`, in a quarter of NumPy's time."""
     return array.ctypes.data
 
 
-@operation
-def _call_at(_: Any, address: Any, args: Any) -> Any:
-    """Call a kernel without a result, which was compiled for these arguments."""
-
-    def emit(context: Any, builder: Any, sig: Any, values: Any) -> None:
-        convention, kinds = context.call_conv, tuple(args)
-        pointer = convention.get_function_type(types.none, kinds).as_pointer()
-        function, unpacked = builder.inttoptr(values[0], pointer), unpack_tuple(builder, values[1])
-        status, _ = convention.call_function(builder, function, types.none, kinds, unpacked)
-        with builder.if_then(status.is_error, likely=False):
-            convention.return_status_propagate(builder, status)
-
-    return types.none(address, args), emit
-
-
 def _share_out(address: int, n_items: int, n_chunks: int, args: tuple[Any, ...]) -> None:
     for chunk in prange(n_chunks):
         first = numba.int64(chunk) * n_items
-        _call_at(address, (first // n_chunks, (first + n_items) // n_chunks, *args))
+        call_at(address, (first // n_chunks, (first + n_items) // n_chunks, *args))
 
 
 # A kernel that `prange` called by name would be compiled three more times.
-_drive = _compile(_share_out, None, parallel=True, _nrt=True)
+_drive = _compile(_share_out, parallel=True)
 
 
 class Parallel:
@@ -132,16 +117,6 @@ class Parallel:
         self.serial, self.grain = kernel(work, around), grain
         self._addresses: dict[bytes, int] = {}
 
-    def _address(self, args: tuple[Any, ...]) -> int:
-        key = compute_fingerprint(args)  # Numba's own key for types, far quicker than `typeof`
-        if key not in self._addresses:
-            kinds = types.int64, types.int64, *map(numba.typeof, args)
-            self.serial.compile(kinds)
-            compiled = self.serial.overloads[kinds]
-            name = compiled.fndesc.llvm_func_name
-            self._addresses[key] = compiled.library.get_pointer_to_function(name)
-        return self._addresses[key]
-
     def __call__(self, n_items: int, *args: Any, grain: int | None = None) -> None:
         """Run all items. `grain` is the fewest that are worth a thread of their own."""
         n_chunks = min(_Threads.count, n_items // (grain or self.grain))
@@ -149,7 +124,7 @@ class Parallel:
             self.serial(0, n_items, *args)
             return
         try:
-            _drive(self._address(args), n_items, n_chunks, args)
+            _drive(entry_point(self.serial, args, self._addresses), n_items, n_chunks, args)
         finally:
             _Threads.launch.release()
 

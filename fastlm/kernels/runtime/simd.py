@@ -11,11 +11,9 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
-from numba.core.registry import cpu_target
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-from fastlm.kernels.runtime.jit import operation
+from fastlm.kernels.runtime.internals import cgutils, cpu_features, operation
 
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 _FAST = ("fast",)
@@ -183,7 +181,7 @@ def convert(_: Any, vector: Any, dtype: Any) -> Any:
 
 
 @operation
-def view(_: Any, vector: Any, dtype: Any) -> Any:
+def reinterpret(_: Any, vector: Any, dtype: Any) -> Any:
     """Read a vector's bits as another element type."""
     result = Vector(dtype.dtype, vector.lanes * vector.dtype.bitwidth // dtype.dtype.bitwidth)
     return result(vector, dtype), lambda context, builder, sig, args: builder.bitcast(
@@ -241,8 +239,7 @@ def wide_lanes(_: Any, array: Any) -> Any:
 
     The answer divides 64 for float32 and float64 arrays.
     """
-    features = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
-    bits = 4 * 512 if "+avx512f" in features else 512  # two AVX registers, or four of NEON
+    bits = 4 * 512 if "+avx512f" in cpu_features() else 512  # two AVX registers, or four of NEON
     lanes = bits // array.dtype.bitwidth
     return types.literal(lanes)(array), lambda *_: cgutils.intp_t(lanes)
 

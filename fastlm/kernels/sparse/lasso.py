@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastlm.kernels.runtime.jit import inner, kernel
+from fastlm.kernels.runtime.jit import inner
 from fastlm.kernels.runtime.rows import add_times, dot, get_row
 
 Array = np.ndarray
@@ -56,12 +56,3 @@ def descend(
                 active[kept] = index
                 kept += new != 0
             count = kept
-
-
-@kernel
-def lasso(atoms: Array, target: Array, penalty: float, tolerance: float) -> Array:
-    """Return the (n,) codes of `descend` for (n, WIDTH) atoms and a (WIDTH,) target, in float32."""
-    codes, scratch = np.empty(len(atoms), np.float32), np.empty(len(atoms), np.float32)
-    active = np.empty(len(atoms), np.uint32)
-    descend(atoms, target, penalty, tolerance, 1000, codes, scratch, active)
-    return codes

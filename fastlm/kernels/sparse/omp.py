@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastlm.kernels.runtime.jit import inner, kernel, parallel
+from fastlm.kernels.runtime.jit import gate, inner, kernel, parallel
 from fastlm.kernels.runtime.simd import (
     absolute,
     convert,
@@ -46,6 +46,15 @@ def prepare(dictionary: np.ndarray) -> Prepared:
     panels, gram, lengths = _prepare(np.ascontiguousarray(dictionary))
     noise = float(np.finfo(dictionary.dtype).eps) * (8 + dictionary.shape[1] ** 0.5)
     return Prepared(panels, gram, lengths, noise)
+
+
+@gate
+def all_within(values: np.ndarray, limit: float) -> bool:
+    """Tell whether flat values are all finite, and smaller in size than the limit."""
+    within = True
+    for at in range(values.size):
+        within &= abs(values[at]) < limit
+    return within
 
 
 @kernel

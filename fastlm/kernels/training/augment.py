@@ -16,10 +16,10 @@ from fastlm.kernels.runtime.simd import (
     minimum,
     pair_dot,
     ramp,
+    reinterpret,
     shuffler,
     splat,
     store,
-    view,
 )
 
 SIDE = 224  # of a picture
@@ -48,11 +48,11 @@ def _bilinear(pairs: np.ndarray, x: Any, y: Any) -> Any:
     """Sample a crop at 16 positions, from 0 to 1."""
     x = convert(minimum(maximum(x, 0), MAX_SIDE - 1) * 128, np.int32)
     y = convert(minimum(maximum(y, 0), MAX_SIDE - 1) * 128, np.int32)
-    corners = view(gather_words(pairs, (y >> 7) * MAX_SIDE + (x >> 7)), np.uint16)
-    upper, down, right = corners & 255, view(y & 127, np.uint16), x & 127
+    corners = reinterpret(gather_words(pairs, (y >> 7) * MAX_SIDE + (x >> 7)), np.uint16)
+    upper, down, right = corners & 255, reinterpret(y & 127, np.uint16), x & 127
     columns = (upper << 7) + ((corners >> 8) - upper) * _low_halves(down, down)
     weights = (right << 16) - right + 128
-    sums = pair_dot(view(columns, np.int16), view(weights, np.int16))
+    sums = pair_dot(reinterpret(columns, np.int16), reinterpret(weights, np.int16))
     return convert(sums, np.float32) * (1 / (255 << 14))
 
 

@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 import fastlm
+from fastlm.alignment import aligner
 from fastlm.io.images import as_rgb8
 
 BOX = np.array([[178.0, 85, 272, 178]])
@@ -91,9 +92,9 @@ def test_streamed_boxes_are_counted(frames, count):
 
 
 def test_arrays_in_a_list_are_read_in_place(frames, monkeypatch):
-    seen, sources_for = [], fastlm.model.sources_for
+    seen, sources_for = [], aligner.sources_for
     monkeypatch.setattr(
-        "fastlm.model.sources_for", lambda *args: seen.append(args[0]) or sources_for(*args)
+        aligner, "sources_for", lambda *args: seen.append(args[0]) or sources_for(*args)
     )
     fastlm.load().align_batch(frames, BOXES)
     assert [[id(array) for array in chunk] for chunk in seen] == [[id(each) for each in frames]]

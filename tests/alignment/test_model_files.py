@@ -9,8 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fastlm
+from fastlm.alignment import files
+from fastlm.alignment.files import BUNDLED
 from fastlm.io import archive
-from fastlm.model import BUNDLED
 
 BOX = [178, 85, 272, 178]
 FOLDER = Path(fastlm.__file__).with_name("models")
@@ -108,3 +109,14 @@ def test_a_wrong_array_with_a_right_checksum_is_safe(name, tmp_path_factory, ast
         assert "not a valid model" in str(error)
     else:
         assert np.isfinite(model.align(astronaut, BOX).points).all()
+
+
+def test_the_format_number_reaches_its_reader(tmp_path, monkeypatch):
+    model = fastlm.load()
+    header, arrays = model._contents()
+    monkeypatch.setattr(archive, "FORMAT_VERSION", 2)
+    archive.write_archive(tmp_path / "later", "model", {**header, "format": 2}, arrays)
+    with pytest.raises(ValueError, match="not a valid model"):
+        fastlm.load(tmp_path / "later")
+    monkeypatch.setitem(files._READERS, 2, lambda *_: model.aligner)
+    assert fastlm.load(tmp_path / "later").aligner is model.aligner
