@@ -180,13 +180,13 @@ def test_yunet_is_its_file_and_threshold(data_dir):
 
 
 def test_box_rows_match_a_photo_or_stop_the_run():
-    os.rename("p/c.jpg", "p/C.JPG")
+    os.rename("p/c.jpg", "p/D.JPG")
     rows = "image,x0,y0,x1,y1\na.jpg,178,82,270,176\n{},178,82,270,176\n"
-    Path("boxes.csv").write_text(rows.format("C.jpg"))
-    assert "p/C.JPG,ok" in run("align", "p", "--boxes", "boxes.csv").stdout
-    Path("boxes.csv").write_text(rows.format("C.png"))
+    Path("boxes.csv").write_text(rows.format("D.jpg"))
+    assert "p/D.JPG,ok" in run("align", "p", "--boxes", "boxes.csv").stdout
+    Path("boxes.csv").write_text(rows.format("D.png"))
     result = run("align", "p", "--boxes", "boxes.csv")
-    assert result.exit_code == 1 and "boxes.csv:3" in result.stderr and "C.png" in result.stderr
+    assert result.exit_code == 1 and "boxes.csv:3" in result.stderr and "D.png" in result.stderr
 
 
 @pytest.mark.parametrize("name", ["a.pts", "a.jpg.pts", "a.face2.pts", "a.jpg.face2.pts", "a.PTS"])

@@ -1,5 +1,6 @@
 import pickle
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from importlib.resources import files
 
 import numpy as np
@@ -316,8 +317,9 @@ def test_yunet_refuses_other_files(tmp_path, content):
     with pytest.raises(FileNotFoundError):
         YuNet(tmp_path / "yunet.onnx")
     (tmp_path / "yunet.onnx").write_bytes(content)
-    with pytest.raises(ValueError, match="not a YuNet model"):
-        YuNet(tmp_path / "yunet.onnx")
+    # On Windows, OpenCV's error leaves its thread rounding subnormals to 0, which stops Hypothesis.
+    with ThreadPoolExecutor(1) as pool, pytest.raises(ValueError, match="not a YuNet model"):
+        pool.submit(YuNet, tmp_path / "yunet.onnx").result()
 
 
 @pytest.mark.parametrize("scale", [3, 7, 10, 14])

@@ -28,7 +28,7 @@ def test_heic_is_turned_once(tmp_path, turns):
     pixels = read_image(path)
     assert image_size(path) == pixels.shape[1::-1] == [(96, 64), (64, 96)][turns % 2]
     np.testing.assert_allclose(pixels[np.ix_([8, -8], [8, -8])], quarters, atol=8)
-    assert {".heic", ".heif"} <= IMAGE_SUFFIXES and "HEIF" not in Image.OPEN
+    assert {".heic", ".heif"} <= set(IMAGE_SUFFIXES) and "HEIF" not in Image.OPEN
     with pytest.raises(OSError, match="the image"):
         read_image(content[:-40])
 
