@@ -10,7 +10,7 @@ import numpy as np
 from fastlm.alignment.aligner import Aligner
 from fastlm.alignment.chunks import align_in_chunks
 from fastlm.alignment.files import BUNDLED, Parts, bundled_model, read_model
-from fastlm.alignment.finders import FaceFinder, Finder, WholeImageFinder
+from fastlm.alignment.finders import FaceFinder, WholeImageFinder
 from fastlm.core.boxes import as_boxes, check_points
 from fastlm.core.geometry import as_complex
 from fastlm.faces.result import Faces
@@ -40,7 +40,7 @@ class Model:
         self.finds_faces, self.info = finds_faces, info
         # These two serve the rest of fastlm, and are no part of its API.
         self.aligner = aligner
-        self.finder: Finder = FaceFinder(aligner) if finds_faces else WholeImageFinder(aligner)
+        self.finder = FaceFinder(aligner) if finds_faces else WholeImageFinder(aligner)
 
     def __repr__(self) -> str:
         return f"<fastlm.Model {self.method!r}, {self.markup.n_points} landmarks>"

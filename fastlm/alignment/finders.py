@@ -1,6 +1,7 @@
 """How a model finds its objects: faces through the detector, or the whole image."""
 
 import functools
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,34 +13,25 @@ from fastlm.faces.result import Faces
 from fastlm.io.images import whole_box
 
 Images = Sequence[np.ndarray]  # validated
+Shapes = list[np.ndarray]  # complex
+Part = tuple[int, int]  # the i-th of n; from the n-th on, nothing is left to do
 
 
-class FaceFinder:
-    """Finds faces with the bundled detector, whose candidates `face68` checks."""
+class Finder(ABC):
+    """Finds a model's objects, and has its aligner fit them."""
 
     def __init__(self, aligner: Aligner) -> None:
         self._aligner = aligner
 
+    @abstractmethod
     def find(self, images: Images, min_size: float | None) -> Faces:
         """Find and align every object."""
-        return self._adopt(images, bundled_detector().find(images, check_candidates, min_size))
 
+    @abstractmethod
     def find_new(
-        self,
-        frame: np.ndarray,
-        min_size: float | None,
-        known: list[np.ndarray],
-        part: tuple[int, int],
+        self, frame: np.ndarray, min_size: float | None, known: Shapes, part: Part
     ) -> Faces | None:
-        """Find objects besides the `known` complex shapes, in the i-th of n parts of the work.
-
-        None stands for no object. From the n-th part on, there is nothing left to do.
-        """
-        if part[0] >= part[1]:
-            return None
-        boxes = bounding_boxes(as_points(np.array(known))) if known else None
-        found = bundled_detector().find([frame], check_candidates, min_size, part=part, known=boxes)
-        return self._adopt([frame], found) if len(found) else None
+        """Find objects besides the known ones, doing one part of the work. None means none."""
 
     def in_boxes(self, images: Images, index: np.ndarray, boxes: np.ndarray) -> Faces:
         """Align the objects in the caller's boxes."""
@@ -48,6 +40,22 @@ class FaceFinder:
     def default_boxes(self, images: Sequence[object], points: np.ndarray) -> np.ndarray:
         """See `Model.default_boxes`."""
         return self._aligner.boxes_around(points)
+
+
+class FaceFinder(Finder):
+    """Finds faces with the bundled detector, whose candidates `face68` checks."""
+
+    def find(self, images: Images, min_size: float | None) -> Faces:
+        return self._adopt(images, bundled_detector().find(images, check_candidates, min_size))
+
+    def find_new(
+        self, frame: np.ndarray, min_size: float | None, known: Shapes, part: Part
+    ) -> Faces | None:
+        if part[0] >= part[1]:
+            return None
+        boxes = bounding_boxes(as_points(np.array(known))) if known else None
+        found = bundled_detector().find([frame], check_candidates, min_size, part=part, known=boxes)
+        return self._adopt([frame], found) if len(found) else None
 
     def _adopt(self, images: Images, found: Faces) -> Faces:
         if self._is_checker:
@@ -71,21 +79,14 @@ def check_candidates(images: Images, index: np.ndarray, boxes: np.ndarray) -> Fa
     return bundled_model("face68").aligner.align(images, index, boxes, FOUND, retry=False)
 
 
-class WholeImageFinder:
-    """Takes each image for one object. Its methods are those of `FaceFinder`."""
-
-    def __init__(self, aligner: Aligner) -> None:
-        self._aligner = aligner
+class WholeImageFinder(Finder):
+    """Takes each image for one object."""
 
     def find(self, images: Images, min_size: float | None) -> Faces:
         return self.in_boxes(images, np.arange(len(images)), _whole_boxes(images))
 
     def find_new(
-        self,
-        frame: np.ndarray,
-        min_size: float | None,
-        known: list[np.ndarray],
-        part: tuple[int, int],
+        self, frame: np.ndarray, min_size: float | None, known: Shapes, part: Part
     ) -> Faces | None:
         return None if known else self.find([frame], min_size)
 
@@ -96,11 +97,8 @@ class WholeImageFinder:
     def default_boxes(self, images: Sequence[object], points: np.ndarray) -> np.ndarray:
         if self._aligner.tells_boxes_apart:  # it was trained on whole images
             return _whole_boxes(images)
-        return self._aligner.boxes_around(points)
+        return super().default_boxes(images, points)
 
 
 def _whole_boxes(images: Sequence[object]) -> np.ndarray:
     return np.array([whole_box(image) for image in images], np.float32).reshape(-1, 4)
-
-
-Finder = FaceFinder | WholeImageFinder

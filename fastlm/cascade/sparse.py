@@ -13,7 +13,7 @@ from fastlm.kernels.network.sparse_cascade import sparse_cascade, work_size
 from fastlm.kernels.sparse.omp import prepare
 from fastlm.network.fitter import Fitter
 from fastlm.network.layers import Layer, LayerTable, padded
-from fastlm.network.stages import Packed, take_radius_and_landmarks
+from fastlm.network.stages import Packed, check_fit, take_radius_and_landmarks
 
 MAX_ATOMS, MAX_NONZERO, MAX_STARTS, MAX_SETS, MAX_STAGES = 1024, 32, 32, 8, 16
 ATOM_BLOCK = 64  # the pursuit takes atoms in multiples of this
@@ -51,14 +51,14 @@ class SparseStage:
 
     def lay_out(self, table: LayerTable, n_points: int) -> tuple[int, ...]:
         start, n_results = len(self.landmarks) * DESCRIPTOR_SIZE, padded(2 * n_points)
-        _require(self.local.sizes[:2] == (len(self.landmarks), DESCRIPTOR_SIZE))
+        check_fit(self.local.sizes[:2] == (len(self.landmarks), DESCRIPTOR_SIZE))
         shape_at = table.add(self.local, 0, start)
         end = shape_at + n_results
         for layer in self.joint:
-            _require(layer.sizes[:2] == (1, end - start))
+            check_fit(layer.sizes[:2] == (1, end - start))
             start, end = end, table.add(layer, start, end)
-        _require(bool(self.joint) and end - start == self.n_atoms <= MAX_ATOMS)
-        _require(self.n_atoms % ATOM_BLOCK == 0)
+        check_fit(bool(self.joint) and end - start == self.n_atoms <= MAX_ATOMS)
+        check_fit(self.n_atoms % ATOM_BLOCK == 0)
         gram_at = table.add_floats(prepare(atoms_of(self.joint[-1])).gram)
         spare = n_results - 2 * n_points
         increments = np.pad(self.increments.astype(np.float32), ((0, 0), (0, spare)))
@@ -90,11 +90,6 @@ class SparseStage:
 def atoms_of(layer: Layer) -> np.ndarray:
     """Return a layer's columns as float32 rows."""
     return (layer.weights[0] * layer.scales).T
-
-
-def _require(condition: bool) -> None:
-    if not condition:
-        raise ValueError("the dictionaries of a stage don't fit its layers")
 
 
 class Member:

@@ -9,7 +9,7 @@ import click
 
 import fastlm
 from fastlm.cli.options import PATH, files_of, overwrite_option, threads_option
-from fastlm.io.output import check_output
+from fastlm.io.output import check_not_inputs, check_output
 
 
 def _parse_settings(
@@ -88,6 +88,7 @@ def train(
         raise click.UsageError(f"--set takes the method's own settings, and {name!r} is not one")
     if test_boxes and not test:
         raise click.UsageError("--test-boxes needs --test")
+    check_output(output, overwrite, [data, boxes, test, test_boxes])  # before the slow reading
     dataset = fastlm.read_dataset(data, boxes)
     inputs = files_of(data, boxes, dataset)
     if test:
@@ -95,7 +96,7 @@ def train(
         if (count := tested.points.shape[1]) != dataset.points.shape[1]:
             raise ValueError(f"{test} has {count} landmarks, {data} has {dataset.points.shape[1]}")
         inputs += files_of(test, test_boxes, tested)
-    check_output(output, overwrite, inputs)
+    check_not_inputs([output], inputs)
     checkpoint = output.with_name(f"{output.name}.checkpoint")
     if checkpoint.exists():
         click.echo(f"Resuming from {checkpoint}", err=True)

@@ -12,9 +12,9 @@ def check_count(name: str, value: Any, most: float = math.inf, least: int = 1) -
         raise ValueError(f"{name} must be a whole number {bounds}, not {value!r:.40}")
 
 
-def check_number(name: str, value: Any, least: float, most: float) -> None:
-    if not isinstance(value, Real) or not least <= float(value) <= most:
-        raise ValueError(f"{name} must be a number from {least:,} to {most:,}, not {value!r:.40}")
+def check_number(name: str, value: Any, least: float, most: float, kind: str = "number") -> None:
+    if not (isinstance(value, Real) and value <= most) or value < least:
+        raise ValueError(f"{name} must be a {kind} from {least:,} to {most:,}, not {value!r:.40}")
 
 
 def check_choice(name: str, value: Any, choices: Collection[str]) -> None:

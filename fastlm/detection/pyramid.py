@@ -23,7 +23,7 @@ def default_min_size(height: int, width: int) -> float:
 
 
 def checked_min_size(min_size: Any) -> float:
-    check_number("min_size", min_size, SMALLEST_FACE, int(MAX_COORDINATE))
+    check_number("min_size", min_size, SMALLEST_FACE, int(MAX_COORDINATE), "number of pixels")
     return float(min_size)
 
 

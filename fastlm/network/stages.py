@@ -91,16 +91,16 @@ class Stage:
         start, end = 0, len(self.landmarks) * DESCRIPTOR_SIZE
         for layer in self.local:
             groups, n_in, _ = layer.sizes
-            _require(groups == len(self.landmarks) and groups * n_in == end - start)
+            check_fit(groups == len(self.landmarks) and groups * n_in == end - start)
             start, end = end, table.add(layer, start, end)
         direct_at, shape_at = start, end
         joint_at = end = end + padded(2 * n_points)
         for index, layer in enumerate(self.joint):
             if index and index == len(self.joint) - 1:
                 start = joint_at
-            _require(layer.sizes[:2] == (1, end - start))
+            check_fit(layer.sizes[:2] == (1, end - start))
             start, end = end, table.add(layer, start, end)
-        _require(bool(self.joint) and end - start > 2 * n_points)
+        check_fit(bool(self.joint) and end - start > 2 * n_points)
         direct = self.local and len(self.landmarks) == n_points
         return shape_at, start, direct_at, self.local[-1].sizes[2] if direct else 0, end
 
@@ -125,11 +125,11 @@ def take_radius_and_landmarks(
 ) -> tuple[int, np.ndarray]:
     """Return a stored stage's radius and landmarks, validated."""
     landmarks = take(arrays, "landmarks", np.int64, (None,), 0, n_points - 1)
-    _require(0 < len(landmarks) <= n_points)
+    check_fit(0 < len(landmarks) <= n_points)
     return int(take(arrays, "radius", np.int64, (), 1, MAX_RADIUS)), landmarks
 
 
-def _require(condition: bool) -> None:
+def check_fit(condition: bool) -> None:
     if not condition:
         raise ValueError("the layers of a stage don't fit each other")
 

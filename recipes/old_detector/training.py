@@ -25,7 +25,6 @@ from fastlm.kernels.network.detection import (
     SCAN_FACE,
     SCAN_GRID,
     VERIFY_GRID,
-    describe_windows,
 )
 from fastlm.kernels.network.layers import BLOCK
 from fastlm.learning.network import DESCRIPTOR_MEAN, Dense
@@ -33,7 +32,7 @@ from fastlm.learning.run import Run
 from fastlm.learning.samples import Sampler
 from fastlm.network.layers import Layer
 from fastlm.training import prepare
-from recipes.old_detector.windows import Scenes, Windows, draw_faces
+from recipes.old_detector.windows import Scenes, Windows, describe_windows, draw_faces
 
 HELD_OUT = 0.08  # of the photos, on which the thresholds of `Detector` are chosen
 _N_FACES, _N_OTHERS = 96, 160  # in a batch

@@ -19,8 +19,9 @@ from fastlm.kernels.image.shrink import (
     ROW_BYTES,
     WIDTH,
 )
-from fastlm.kernels.image.warp import warp_crops
-from fastlm.kernels.network.detection import LOGIT, PITCH, SCAN_FACE, TILE_SIDE
+from fastlm.kernels.image.warp import new_scratch, warp_crops
+from fastlm.kernels.network.detection import LOGIT, PITCH, SCAN_FACE, TILE_SIDE, describe_window
+from fastlm.kernels.runtime.jit import parallel
 from fastlm.learning.samples import Augmentation, Sampler
 
 _BOX_RADIUS = 0.373  # the RMS radius of the 68 points, in sizes of their tight box
@@ -47,6 +48,26 @@ class Windows(NamedTuple):
         sources, poses, centres = zip(*parts, strict=True)
         joined = Sources(np.concatenate([each.table for each in sources]), sources)
         return Windows(joined, np.concatenate(poses), np.concatenate(centres))
+
+
+@parallel(grain=64)
+def describe_windows(
+    start: int,
+    stop: int,
+    sources: np.ndarray,
+    poses: np.ndarray,
+    centres: np.ndarray,
+    face: int,
+    side: int,
+    gap: int,
+    inputs: np.ndarray,
+) -> None:
+    """Write the int16 descriptors that a network sees in each window."""
+    scratch = new_scratch()
+    for row in range(start, stop):
+        describe_window(
+            sources[row], poses[row], centres[row], (face, side, gap), scratch, inputs[row]
+        )
 
 
 def draw_faces(sampler: Sampler, rng: np.random.Generator, count: int) -> Windows:

@@ -3,7 +3,8 @@
 import numpy as np
 
 from fastlm.kernels.image.channels import DESCRIPTOR_SIZE, UNIT
-from fastlm.kernels.network.detection import MOVE, describe_windows
+from fastlm.kernels.network.detection import MOVE
+from recipes.old_detector.windows import describe_windows
 
 
 def judge_windows(layers, grid, source, poses, centres):

@@ -44,7 +44,7 @@ LOGIT = 4  # a result has the first four columns too
 
 
 @inlined
-def _describe_window(
+def describe_window(
     source: np.ndarray,
     pose: complex,
     centre: complex,
@@ -59,26 +59,6 @@ def _describe_window(
     for slot in range(side * side):
         point = complex(REACH + slot % side * gap, REACH + slot // side * gap)
         describe(scratch.cells, size, size, point, values, slot * DESCRIPTOR_SIZE)
-
-
-@parallel(grain=64)
-def describe_windows(
-    start: int,
-    stop: int,
-    sources: np.ndarray,
-    poses: np.ndarray,
-    centres: np.ndarray,
-    face: int,
-    side: int,
-    gap: int,
-    inputs: np.ndarray,
-) -> None:
-    """Write the int16 descriptors that a network sees in each window."""
-    scratch = new_scratch()
-    for row in range(start, stop):
-        _describe_window(
-            sources[row], poses[row], centres[row], (face, side, gap), scratch, inputs[row]
-        )
 
 
 @inner
@@ -224,7 +204,7 @@ def scan_tiles(
             )
             pose, centre = _corrected(level, centre, results, window * BLOCK)
             for look in range(1, floors.size):
-                _describe_window(source, pose, centre, VERIFY_GRID, scratch, values)
+                describe_window(source, pose, centre, VERIFY_GRID, scratch, values)
                 run_layers(layers, n_scanning, last + 1, weights, floats, values, np.int64(0))
                 logit = values[layers[last, OUT_AT]] / UNIT
                 if logit < floors[look]:
