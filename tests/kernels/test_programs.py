@@ -1,5 +1,6 @@
 """fastlm inside real programs: threads, forked and spawned workers, and awkward installs."""
 
+import errno
 import os
 import shutil
 import subprocess
@@ -49,7 +50,12 @@ def start(*arguments, cwd=None, **changes):
     environment = {key: value for key, value in {**os.environ, **changes}.items() if value}
     command = [sys.executable, *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    return subprocess.Popen(command, env=environment, cwd=cwd, **pipes)
+    try:
+        return subprocess.Popen(command, env=environment, cwd=cwd, **pipes)
+    except OSError as error:
+        if error.errno != errno.ENOEXEC:
+            raise
+        pytest.skip("an emulated Python can't start another without binfmt_misc")
 
 
 def finish(process):
