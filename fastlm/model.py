@@ -9,7 +9,7 @@ import numpy as np
 
 from fastlm.alignment.aligner import Aligner
 from fastlm.alignment.chunks import align_in_chunks
-from fastlm.alignment.files import BUNDLED, Parts, bundled_model, read_model
+from fastlm.alignment.files import BUNDLED, OPEN, Parts, bundled_model, read_model
 from fastlm.alignment.finders import FaceFinder, WholeImageFinder
 from fastlm.core.boxes import as_boxes, check_points
 from fastlm.core.geometry import as_complex
@@ -34,13 +34,18 @@ class Model:
     """
 
     def __init__(
-        self, aligner: Aligner, method: str, finds_faces: bool, info: dict[str, Any]
+        self,
+        aligner: Aligner,
+        method: str,
+        finds_faces: bool,
+        info: dict[str, Any],
+        detector: str = OPEN,
     ) -> None:
         self.markup, self.method = aligner.markup, method
         self.finds_faces, self.info = finds_faces, info
         # These two serve the rest of fastlm, and are no part of its API.
-        self.aligner = aligner
-        self.finder = FaceFinder(aligner) if finds_faces else WholeImageFinder(aligner)
+        self.aligner, self._detector = aligner, detector
+        self.finder = FaceFinder(aligner, detector) if finds_faces else WholeImageFinder(aligner)
 
     def __repr__(self) -> str:
         return f"<fastlm.Model {self.method!r}, {self.markup.n_points} landmarks>"
@@ -138,7 +143,9 @@ class Model:
         return _restore, self._contents()
 
     def _contents(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        return Parts(self.aligner, self.method, self.finds_faces, self.info).contents()
+        return Parts(
+            self.aligner, self.method, self.finds_faces, self.info, self._detector
+        ).contents()
 
 
 def _restore(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Model:
@@ -152,7 +159,7 @@ def _bundled(name: str) -> Model:
 
 
 def load(name: str | os.PathLike[str] = "face68") -> Model:
-    """Return a bundled model ("face68", "face68-sparse" or "face68-clm"), or read a model file."""
+    """Return a bundled model by its name, such as "face478", or read a model file."""
     if name in BUNDLED:
         return _bundled(str(name))
     if not os.path.exists(name):

@@ -91,11 +91,10 @@ class Tracker:
                 rgb = as_rgb8(image, self._channels if is_array(frame) else "rgb")
                 boxes = self._detector(rgb)
                 self._admit(self.model.align(image, boxes, box_format=self._box_format))
-        else:
+        elif self._phase == 0:
             known = [track.shape for track in self._in_view()]
-            part = self._phase, min(self._period, _MOST_PARTS)
-            if found := self.model.finder.find_new(image, self._min_size, known, part):
-                self._admit(found)
+            order = self._channels if is_array(frame) else "rgb"
+            self._admit(self.model.finder.find([image], [order], self._min_size, known))
         self._phase += 1
         self._tracks = [track for track in self._tracks if track.lost_for <= _MEMORY]
         return self._report()

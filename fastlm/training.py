@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from fastlm import __version__
 from fastlm.alignment.aligner import Aligner
+from fastlm.alignment.files import OPEN, bundled_detector
 from fastlm.alignment.methods import trainer
 from fastlm.core.boxes import MAX_COORDINATE, as_boxes
 from fastlm.core.checks import check_count
@@ -27,7 +28,7 @@ from fastlm.learning.placement import Placement, learn_placement
 from fastlm.learning.run import Run
 from fastlm.learning.samples import Sampler
 from fastlm.markup import infer_markup
-from fastlm.model import Model, load
+from fastlm.model import Model
 from fastlm.network.fitter import Fitter
 
 MAX_LANDMARKS = 1024
@@ -112,9 +113,7 @@ def prepare(
     _check(data)
     markup = infer_markup(data.points, mirror)
     mean = as_complex(mean_shape(data.points))
-    placement = learn_placement(
-        data, mean, markup, faces, lambda images: load().align_batch(images)
-    )
+    placement = learn_placement(data, mean, markup, faces, _detect)
     held = held_out_rows(data, validation)
 
     def sampler_of(rows: np.ndarray) -> Sampler:
@@ -127,6 +126,13 @@ def prepare(
 
     held_out = sampler_of(np.flatnonzero(held)) if held.any() else None
     return sampler_of(np.flatnonzero(~held)), held_out, placement
+
+
+def _detect(image: Any) -> np.ndarray:
+    """Return the boxes of the faces that the open detector is sure of without landmarks."""
+    detector = bundled_detector(OPEN)
+    found = detector.propose([as_array(image)], ["rgb"], None)
+    return found.boxes[found.logits + detector.score_weight / 2 >= detector.accepted]
 
 
 def held_out_rows(data: Dataset, validation: float) -> np.ndarray:

@@ -8,6 +8,7 @@ from pathlib import Path
 import cv2
 import dlib
 import numpy as np
+from recipes.old_detector.training import all_boxes
 from threadpoolctl import threadpool_limits
 
 import fastlm
@@ -17,7 +18,6 @@ from fastlm.core.geometry import box_overlaps
 from fastlm.detection.yunet import YuNet
 from fastlm.evaluation import compare
 from fastlm.io.images import as_rgb8
-from recipes.old_detector.training import all_boxes
 
 FOUND, STRAY = 0.4, 0.2  # intersections over unions; each detector draws its boxes in its own way
 

@@ -42,31 +42,44 @@ class Aligner:
         kind: int = GIVEN,
         *,
         wholes: np.ndarray | None = None,
+        turns: np.ndarray | None = None,
         retry: bool = True,
     ) -> Faces:
         """Fit an object in each float32 box, which lies in the image of its index.
 
         The boxes in the mask `wholes` are around whole images, whatever the `kind` of the rest.
+        `turns` are unit complex numbers, by which the boxes are turned about their centres.
         """
         starts = np.empty((len(boxes), self._placements.shape[1]), np.complex64)
         place_in_boxes(self._placements[kind], boxes, starts)
         if wholes is not None:
             starts[wholes] = in_boxes(self._placements[FOUND], boxes[wholes])
+        if turns is not None:
+            centres = box_frames(boxes)[1]
+            starts[:] = (starts - centres) * turns[:, None] + centres
         sources = sources_for(images, index, starts)
         shapes, verdicts = self._fit(sources, starts)
         if retry and self.fitter.retries and min(verdicts[:, -1].tolist(), default=1) < DOUBTFUL:
             self._retry(sources, starts, shapes, verdicts)
-        return self.as_faces(shapes, verdicts, index, boxes)
+        return self.as_faces(*self._completed(shapes, verdicts), index, boxes)
+
+    def _completed(self, shapes: np.ndarray, verdicts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Turn the fitter's shapes and verdicts into the markup's."""
+        return shapes, verdicts
+
+    def _restarts(self, starts: np.ndarray, shapes: np.ndarray) -> list[np.ndarray]:
+        """Return the starts of a second try: on the result, and turned both ways."""
+        centres = starts.mean(1, keepdims=True)
+        turned = [(starts - centres) * turn + centres for turn in _TURNS]
+        return [lay_over(self.fitter.mean, shapes), *turned]
 
     def _retry(
         self, sources: Sources, starts: np.ndarray, shapes: np.ndarray, verdicts: np.ndarray
     ) -> None:
-        """Fit doubtful shapes again, from the result and from turned starts, and keep the best."""
+        """Fit doubtful shapes again from other starts, and keep the best."""
         rows = np.flatnonzero(verdicts[:, -1] < DOUBTFUL)
-        centres = starts[rows].mean(1, keepdims=True)
-        turned = [(starts[rows] - centres) * turn + centres for turn in _TURNS]
-        again = np.concatenate([lay_over(self.fitter.mean, shapes[rows]), *turned])
-        tried, judged = self._fit(sources.take(np.tile(rows, len(turned) + 1)), again)
+        again = self._restarts(starts[rows], shapes[rows])
+        tried, judged = self._fit(sources.take(np.tile(rows, len(again))), np.concatenate(again))
         tried = np.concatenate([shapes[rows], tried])
         judged = np.concatenate([verdicts[rows], judged])
         best = judged[:, -1].reshape(-1, len(rows)).argmax(0) * len(rows) + np.arange(len(rows))
@@ -116,10 +129,16 @@ class Aligner:
     def from_arrays(
         cls, arrays: Mapping[str, np.ndarray], method: str, markup: Markup
     ) -> "Aligner":
-        mean = take(arrays, "mean", np.complex64, (markup.n_points,))
-        placements = take(arrays, "placements", np.complex64, (2, markup.n_points))
-        if abs(mean.mean()) + abs(mean.std() - 1) > 1e-3 or abs(placements).max() > 100:
-            raise ValueError("its mean shape is out of scale")
-        fitter = fitter_class(method).from_arrays(unnest("fitter", arrays), mean)
-        judge = Stage.from_arrays(unnest("judge", arrays), markup.n_points)
-        return cls(fitter, judge, placements, markup)
+        return cls(*read_fitting(arrays, method, markup.n_points), markup)
+
+
+def read_fitting(
+    arrays: Mapping[str, np.ndarray], method: str, n_points: int
+) -> tuple[Fitter, Stage, np.ndarray]:
+    """Return a stored model's fitter, judge and placements, validated."""
+    mean = take(arrays, "mean", np.complex64, (n_points,))
+    placements = take(arrays, "placements", np.complex64, (2, n_points))
+    if not n_points or abs(mean.mean()) + abs(mean.std() - 1) > 1e-3 or abs(placements).max() > 100:
+        raise ValueError("its mean shape is out of scale")
+    fitter = fitter_class(method).from_arrays(unnest("fitter", arrays), mean)
+    return fitter, Stage.from_arrays(unnest("judge", arrays), n_points), placements

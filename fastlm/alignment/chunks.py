@@ -18,8 +18,9 @@ _CHUNK_IMAGES, _CHUNK_BYTES = 1024, 1 << 28
 _COPIED_BYTES = 1 << 20  # a larger image takes longer to copy than to align by itself
 _STORED = list, tuple, np.ndarray  # any other iterable may refill one buffer for every item
 
-# Takes an image's number, the image and its array; returns its validated boxes in a list, if any.
-BoxesOf = Callable[[int, Any, np.ndarray], list[np.ndarray]]
+# Takes an image's number, the image and its array. Returns a list of at most one note: its
+# validated boxes or, where those are to be found, the order of its colours.
+NotesOf = Callable[[int, Any, np.ndarray], list[Any]]
 
 
 def align_in_chunks(
@@ -40,19 +41,22 @@ def align_in_chunks(
     # Any other boxes are taken in step with the images, since one source may feed both.
     streamed = None if boxes is None else iter(boxes)
 
-    def boxes_of(number: int, image: Any, array: np.ndarray) -> list[np.ndarray]:
+    def notes_of(number: int, image: Any, array: np.ndarray) -> list[Any]:
+        order = channels if is_array(image) else "rgb"
         if streamed is not None:
             found = list(islice(streamed, 1))
         elif detector is not None:
-            found = [detector(as_rgb8(array, channels if is_array(image) else "rgb"))]
+            found = [detector(as_rgb8(array, order))]
+        else:
+            return [order]
         return [boxes_of_image(number, own, box_format) for own in found]
 
     parts, n_sets, unaided = [], 0, boxes is None and detector is None
-    for first, arrays, sets in _chunks(images, None if unaided else boxes_of):
+    for first, arrays, notes in _chunks(images, notes_of):
         if unaided:
-            parts.append(finder.find(arrays, min_size))
+            parts.append(finder.find(arrays, notes, min_size))
         else:
-            corners, owners, count = as_box_batch(sets, "xyxy")
+            corners, owners, count = as_box_batch(notes, "xyxy")
             parts.append(finder.in_boxes(arrays, owners, corners))
             n_sets += count
         parts[-1].image_index += first
@@ -102,28 +106,28 @@ def _is_one_image(images: Any) -> bool:
 
 
 def _chunks(
-    images: Iterable[Any], boxes_of: BoxesOf | None
-) -> Iterator[tuple[int, list[np.ndarray], list[np.ndarray]]]:
-    """Yield at least one chunk: its first image's number, its validated arrays and their boxes.
+    images: Iterable[Any], notes_of: NotesOf | None
+) -> Iterator[tuple[int, list[np.ndarray], list[Any]]]:
+    """Yield at least one chunk: its first image's number, its validated arrays and their notes.
 
-    The arrays hold until the next chunk is asked for. `boxes_of` sees each image before the next
+    The arrays hold until the next chunk is asked for. `notes_of` sees each image before the next
     is read.
     """
     arrays: list[np.ndarray] = []
-    sets: list[np.ndarray] = []
+    notes: list[Any] = []
     first, held, stored = 0, 0, isinstance(images, _STORED)
     for image in images:
         array, lent = as_array(image), not stored and is_array(image)
         # Copy only what a copy aligns the same. The rest is aligned before the iterator moves on.
         if lent and array.nbytes <= _COPIED_BYTES and (array.flags.forc or direct_row(array)):
             array, lent = array.copy("A"), False
-        if boxes_of:
-            sets += boxes_of(first + len(arrays), image, array)
+        if notes_of:
+            notes += notes_of(first + len(arrays), image, array)
         arrays.append(array)
         if array is not image:
             held += array.nbytes
         if lent or len(arrays) == _CHUNK_IMAGES or held > _CHUNK_BYTES:
-            yield first, arrays, sets
-            first, arrays, sets, held = first + len(arrays), [], [], 0
+            yield first, arrays, notes
+            first, arrays, notes, held = first + len(arrays), [], [], 0
     if arrays or not first:
-        yield first, arrays, sets
+        yield first, arrays, notes

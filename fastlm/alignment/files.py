@@ -3,21 +3,21 @@
 import functools
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from fastlm.alignment.aligner import Aligner
-from fastlm.io.archive import read_archive
+from fastlm.alignment.mesh import MeshAligner
+from fastlm.core.checks import check_choice
+from fastlm.io.archive import BUNDLED_FOLDER, read_archive
 from fastlm.markup import Markup
 
 if TYPE_CHECKING:
     from fastlm.detection.detector import Detector
 
-BUNDLED = "face68", "face68-sparse", "face68-clm"
-_FOLDER = Path(__file__).parents[1] / "models"
-_READERS = {1: Aligner.from_arrays}  # by the number of the format
+BUNDLED = "face68", "face478", "face68-sparse", "face68-clm"
+DETECTORS = OPEN, RESEARCH = "open", "research"  # named after what their weights learned from
 
 
 class Parts(NamedTuple):
@@ -27,25 +27,33 @@ class Parts(NamedTuple):
     method: str
     finds_faces: bool
     info: dict[str, Any]
+    detector: str = OPEN
 
     def contents(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        """Return a header and arrays. A header with no "format" is in format 1."""
-        header = {
+        """Return a header and arrays, in the oldest format that holds them (1 if unnamed)."""
+        header: dict[str, Any] = {
             "method": self.method,
             "markup": self.aligner.markup.to_dict(),
             "finds_faces": self.finds_faces,
             "info": self.info,
         }
+        if isinstance(self.aligner, MeshAligner) or self.detector != OPEN:
+            header |= {"format": 2, "detector": self.detector}
         return header, self.aligner.arrays()
 
     @classmethod
     def from_contents(cls, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> "Parts":
         markup, method = Markup.from_dict(header.get("markup")), header.get("method", "")
         finds_faces, info = header.get("finds_faces"), header.get("info")
-        read = _READERS.get(header.get("format", 1))
-        if read is None or not isinstance(finds_faces, bool) or not isinstance(info, dict):
+        if (
+            header.get("format", 1) not in (1, 2)
+            or not isinstance(finds_faces, bool)
+            or not isinstance(info, dict)
+        ):
             raise ValueError("its header is incomplete")
-        return cls(read(arrays, method, markup), method, finds_faces, info)
+        check_choice("its detector", detector := header.get("detector", OPEN), DETECTORS)
+        kind = MeshAligner if "mixing/fitted" in arrays else Aligner
+        return cls(kind.from_arrays(arrays, method, markup), method, finds_faces, info, detector)
 
 
 def read_model(path: str | os.PathLike[str]) -> Parts:
@@ -58,11 +66,11 @@ def read_model(path: str | os.PathLike[str]) -> Parts:
 
 @functools.cache
 def bundled_model(name: str) -> Parts:
-    return read_model(_FOLDER / f"{name}.flm")
+    return read_model(BUNDLED_FOLDER / f"{name}.flm")
 
 
 @functools.cache
-def bundled_detector() -> "Detector":
+def bundled_detector(name: str) -> "Detector":
     from fastlm.detection.detector import Detector
 
-    return Detector.from_arrays(read_archive(_FOLDER / "detector.flm", "detector")[1])
+    return Detector(read_archive(BUNDLED_FOLDER / f"detector-{name}.flm", "detector")[1])

@@ -1,20 +1,24 @@
 """How a model finds its objects: faces through the detector, or the whole image."""
 
-import functools
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fastlm.alignment.aligner import FOUND, Aligner
-from fastlm.alignment.files import bundled_detector, bundled_model
-from fastlm.core.geometry import as_points, bounding_boxes
+from fastlm.alignment.aligner import DOUBTFUL, FOUND, Aligner
+from fastlm.alignment.files import bundled_detector
+from fastlm.core.geometry import as_points, bounding_boxes, box_frames, box_overlaps
 from fastlm.faces.result import Faces
 from fastlm.io.images import whole_box
 
+if TYPE_CHECKING:
+    from fastlm.detection.detector import Candidates
+
 Images = Sequence[np.ndarray]  # validated
-Shapes = list[np.ndarray]  # complex
-Part = tuple[int, int]  # the i-th of n; from the n-th on, nothing is left to do
+_SAME_FACE = 0.3  # the intersection over union from which two boxes are on one face
+_FURTHEST = 0.5  # that a fit may lie from the detector's box, in sizes of that box
+_TRUSTED = 0.5  # the score from which landmarks place a face better than the detector does
 
 
 class Finder(ABC):
@@ -24,14 +28,17 @@ class Finder(ABC):
         self._aligner = aligner
 
     @abstractmethod
-    def find(self, images: Images, min_size: float | None) -> Faces:
-        """Find and align every object."""
+    def find(
+        self,
+        images: Images,
+        orders: Sequence[str],
+        min_size: float | None,
+        known: Sequence[np.ndarray] = (),
+    ) -> Faces:
+        """Find and align every object: by image, then the largest first.
 
-    @abstractmethod
-    def find_new(
-        self, frame: np.ndarray, min_size: float | None, known: Shapes, part: Part
-    ) -> Faces | None:
-        """Find objects besides the known ones, doing one part of the work. None means none."""
+        `orders` has "rgb" or "bgr" for each image. Those at `known` complex shapes are left out.
+        """
 
     def in_boxes(self, images: Images, index: np.ndarray, boxes: np.ndarray) -> Faces:
         """Align the objects in the caller's boxes."""
@@ -43,52 +50,60 @@ class Finder(ABC):
 
 
 class FaceFinder(Finder):
-    """Finds faces with the bundled detector, whose candidates `face68` checks."""
+    """Finds faces with one of the bundled detectors, and checks them with the model's landmarks."""
 
-    def find(self, images: Images, min_size: float | None) -> Faces:
-        return self._adopt(images, bundled_detector().find(images, check_candidates, min_size))
+    def __init__(self, aligner: Aligner, detector: str) -> None:
+        super().__init__(aligner)
+        self._detector = detector
 
-    def find_new(
-        self, frame: np.ndarray, min_size: float | None, known: Shapes, part: Part
-    ) -> Faces | None:
-        if part[0] >= part[1]:
-            return None
-        boxes = bounding_boxes(as_points(np.array(known))) if known else None
-        found = bundled_detector().find([frame], check_candidates, min_size, part=part, known=boxes)
-        return self._adopt([frame], found) if len(found) else None
+    def find(
+        self,
+        images: Images,
+        orders: Sequence[str],
+        min_size: float | None,
+        known: Sequence[np.ndarray] = (),
+    ) -> Faces:
+        detector = bundled_detector(self._detector)
+        found = detector.propose(images, orders, min_size)
+        if len(known):
+            boxes = bounding_boxes(as_points(np.array(known)))
+            found = found.take(box_overlaps(found.boxes, boxes).max(1) < _SAME_FACE)
+        faces = self._fit(images, found, retry=False)
+        accepted = found.logits + detector.score_weight * faces.scores >= detector.accepted
+        found, faces = found.take(accepted), faces[accepted]
+        # Only now: more tries would give a thing that is no face more chances to pass for one.
+        if len(rows := np.flatnonzero(faces.scores < DOUBTFUL)) and self._aligner.fitter.retries:
+            again = self._fit(images, found.take(rows), retry=True)
+            better = again.scores > faces.scores[rows]
+            for name in ("points", "boxes", "scores", "confidence"):
+                getattr(faces, name)[rows[better]] = getattr(again, name)[better]
+        faces.detection_scores = 1 / (1 + np.exp(-found.logits))
+        areas = (faces.boxes[:, 2:] - faces.boxes[:, :2]).prod(1)
+        return faces[np.lexsort((-areas, faces.image_index))]
 
-    def _adopt(self, images: Images, found: Faces) -> Faces:
-        if self._is_checker:
-            return found
-        return self._aligner.align(images, found.image_index, found.boxes, FOUND)
-
-    @functools.cached_property
-    def _is_checker(self) -> bool:
-        """Whether the fits that checked the candidates are already this model's own."""
-        own, checker = self._aligner, bundled_model("face68").aligner
-        if own is checker or own.markup != checker.markup:
-            return own is checker
-        ours, theirs = own.arrays(), checker.arrays()
-        return ours.keys() == theirs.keys() and all(
-            np.array_equal(ours[k], theirs[k]) for k in ours
-        )
-
-
-def check_candidates(images: Images, index: np.ndarray, boxes: np.ndarray) -> Faces:
-    """Fit `face68` once to each of the detector's float32 candidate boxes."""
-    return bundled_model("face68").aligner.align(images, index, boxes, FOUND, retry=False)
+    def _fit(self, images: Images, found: "Candidates", retry: bool) -> Faces:
+        """A good fit gives its face's box. One that has left its face scores 0."""
+        boxes, turns = found.boxes, found.poses / abs(found.poses)
+        faces = self._aligner.align(images, found.index, boxes, FOUND, turns=turns, retry=retry)
+        tight = bounding_boxes(faces.points)
+        strayed = abs(box_frames(tight)[1][:, 0] - found.centres) > _FURTHEST * abs(found.poses)
+        faces.scores[strayed] = faces.confidence[strayed] = 0
+        faces.boxes = np.where(faces.scores[:, None] >= _TRUSTED, tight, boxes)
+        return faces
 
 
 class WholeImageFinder(Finder):
     """Takes each image for one object."""
 
-    def find(self, images: Images, min_size: float | None) -> Faces:
-        return self.in_boxes(images, np.arange(len(images)), _whole_boxes(images))
-
-    def find_new(
-        self, frame: np.ndarray, min_size: float | None, known: Shapes, part: Part
-    ) -> Faces | None:
-        return None if known else self.find([frame], min_size)
+    def find(
+        self,
+        images: Images,
+        orders: Sequence[str],
+        min_size: float | None,
+        known: Sequence[np.ndarray] = (),
+    ) -> Faces:
+        index = np.arange(0 if len(known) else len(images), dtype=np.int64)
+        return self.in_boxes(images, index, _whole_boxes(images)[index])
 
     def in_boxes(self, images: Images, index: np.ndarray, boxes: np.ndarray) -> Faces:
         wholes = abs(boxes - _whole_boxes(images)[index]).max(1) < 2  # such a box is no box

@@ -23,7 +23,7 @@ from fastlm.batch.pictures import clear, has_pictures, old_pictures
 from fastlm.batch.pts_folder import PtsFolder
 from fastlm.batch.results import Result
 from fastlm.batch.threads import on_threads
-from fastlm.detection.pyramid import checked_min_size
+from fastlm.detection.detector import checked_min_size
 from fastlm.detection.yunet import YuNet
 from fastlm.io.annotations.box_file import boxes_by_photo
 from fastlm.io.archive import digest

@@ -2,49 +2,52 @@
 
 import numpy as np
 
-from fastlm.core.boxes import MAX_COORDINATE
+from fastlm.core.boxes import check_points
+from fastlm.faces.mesh import is_mesh, rotations
 from fastlm.markup import FACE68, Markup
 
 # Expression hardly moves these. The jaw line is no use: its points slide as the head turns.
 STIFF = (*range(27, 37), 39, 42, 45, 48, 51, 54)
-# Their x (right), y (down) and z (away), in outer-eye-corner distances. To rebuild:
-# python -m recipes.mean_face 300w/train
+# Their x (right), y (down) and z (away), in outer-eye-corner distances: face478's mean face, as
+# `python -m recipes.face478` prints it.
 MEAN_FACE = np.array(
     [
-        [0.0, -0.362, -0.053],
-        [0.0, -0.226, -0.124],
-        [0.0, -0.091, -0.204],
-        [0.0, 0.048, -0.281],
-        [-0.168, 0.143, -0.054],
-        [-0.087, 0.172, -0.092],
-        [0.0, 0.197, -0.115],
-        [0.087, 0.172, -0.092],
-        [0.168, 0.143, -0.054],
-        [-0.5, -0.345, 0.194],
-        [-0.212, -0.325, 0.129],
-        [0.212, -0.325, 0.129],
-        [0.5, -0.345, 0.194],
-        [-0.319, 0.398, 0.228],
-        [0.0, 0.348, -0.035],
-        [0.319, 0.398, 0.228],
+        [0.0, -0.362, -0.016],
+        [0.0, -0.241, -0.103],
+        [0.0, -0.132, -0.208],
+        [0.0, 0.007, -0.292],
+        [-0.143, 0.17, -0.045],
+        [-0.068, 0.171, -0.084],
+        [0.0, 0.174, -0.099],
+        [0.068, 0.171, -0.084],
+        [0.143, 0.17, -0.045],
+        [-0.5, -0.322, 0.234],
+        [-0.198, -0.306, 0.172],
+        [0.198, -0.306, 0.172],
+        [0.5, -0.322, 0.234],
+        [-0.307, 0.408, 0.133],
+        [0.0, 0.313, -0.102],
+        [0.307, 0.408, 0.133],
     ]
 )
 
 
 def has_pose(markup: Markup) -> bool:
     """Tell whether `head_pose` knows these landmarks."""
-    return markup.name == FACE68.name and markup.n_points == FACE68.n_points
+    return is_mesh(markup) or (markup.name, markup.n_points) == (FACE68.name, FACE68.n_points)
 
 
 def head_pose(points: np.ndarray, markup: Markup) -> np.ndarray:
-    """Return the (n, 3) yaw, pitch and roll of (n, 68, 2) points; see `Faces.pose`."""
+    """Return the (n, 3) yaw, pitch and roll of (n, 68 or 478, 2) points; see `Faces.pose`."""
     if not has_pose(markup):
         raise ValueError(
-            f"head pose needs the 68-point face markup, not {markup.name!r}; use face68"
+            f"head pose needs the 68 or the 478 points, not {markup.name!r}; use face68 or face478"
         )
-    if not (abs(points) <= MAX_COORDINATE).all():
-        raise ValueError(f"points must be finite, and within {MAX_COORDINATE:,.0f} pixels")
-    axes = fit_cameras(MEAN_FACE, points[:, STIFF].astype(np.float64))[0]
+    if is_mesh(markup):
+        axes = rotations(points)
+    else:
+        check_points(points)
+        axes = fit_cameras(MEAN_FACE, points[:, STIFF].astype(np.float64))[0]
     right, down = axes[:, 0], axes[:, 1]
     away = np.cross(right, down)
     # The rotation is roll @ yaw @ pitch, so turning the photo changes the roll alone.

@@ -6,14 +6,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastlm.markup import Markup
+from fastlm.core.checks import check_choice
+from fastlm.faces import mesh
+from fastlm.markup import FACE68, Markup
 
 if TYPE_CHECKING:
     from PIL import Image
 
     from fastlm.faces.cropping import Crops
 
-_COLUMNS = "points", "boxes", "scores", "confidence", "image_index", "ids"
+_COLUMNS = "points", "boxes", "scores", "confidence", "image_index", "ids", "detection_scores"
 
 
 @dataclass(eq=False)
@@ -34,6 +36,8 @@ class Faces:
     markup : Markup
     ids : (n,) int64, or None
         Set by `Tracker`.
+    detection_scores : (n,) float32, or None
+        From 0 to 1, how sure the bundled detector is that this is a face. None if it didn't run.
     """
 
     points: np.ndarray
@@ -43,6 +47,7 @@ class Faces:
     image_index: np.ndarray
     markup: Markup = field(repr=False)
     ids: np.ndarray | None = None
+    detection_scores: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.points)
@@ -73,6 +78,34 @@ class Faces:
             known = ", ".join(self.markup.parts) or "none"
             raise ValueError(f"there is no part {name!r}; this markup has: {known}")
         return self.points[:, self.markup.parts[name]]
+
+    @property
+    def depth(self) -> np.ndarray | None:
+        """Each point's (n, 478) float32 depth, or None for a flat markup.
+
+        It is in pixels, away from the camera, and 0 on average. It is worked out from `points`.
+        """
+        return mesh.depth(self.points) if mesh.is_mesh(self.markup) else None
+
+    def to_markup(self, name: str) -> "Faces":
+        """Return the same faces with other landmarks: "ibug68" gives dlib's 68 from the 478."""
+        own = [self.markup.name, *[FACE68.name] * mesh.is_mesh(self.markup)]
+        check_choice(f"from {self.markup.name!r}, the markup", name, own)
+        if name == self.markup.name:
+            return self
+        points, confidence = mesh.to_ibug68(self.points, self.confidence)
+        return replace(self, points=points, confidence=confidence, markup=FACE68)
+
+    def expressions(self) -> dict[str, np.ndarray]:
+        """Return MediaPipe's 52 blendshape scores by name, each (n,) float32 from 0 to 1.
+
+        In these names, left and right are the subject's. It needs the 478 points.
+        """
+        if not mesh.is_mesh(self.markup):
+            raise ValueError(
+                f"expressions need the 478 points, not {self.markup.name!r}; use face478"
+            )
+        return mesh.expressions(self.points)
 
     def draw(self, image: Any, channels: str = "rgb") -> "Image.Image":
         """Return a copy of the image with the faces drawn on it. Notebooks display it."""
@@ -122,7 +155,7 @@ class Faces:
 
         As seen in the image, yaw is positive when the nose points right, pitch when it points up,
         and roll when the head tilts clockwise. Yaw and pitch are 0 for a head that faces the
-        camera. It needs the 68-point markup.
+        camera. It needs the 68 or the 478 points.
         """
         from fastlm.faces.pose import head_pose
 

@@ -5,13 +5,15 @@ import json
 import os
 import zipfile
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from fastlm.io.atomic import atomic_write
 
-FORMAT_VERSION = 1  # the newest that can be read
+BUNDLED_FOLDER = Path(__file__).parents[1] / "models"
+FORMAT_VERSION = 2  # the newest that can be read
 MAX_BYTES = 1 << 30  # unpacked
 _MAX_ENTRIES = 10_000
 _HEADER = "header.json"

@@ -7,11 +7,10 @@ import numpy as np
 
 from fastlm.core.dataset import Dataset
 from fastlm.core.geometry import as_complex, bounding_boxes, box_frames, fit_similarity, in_boxes
-from fastlm.faces.result import Faces
 from fastlm.io.images import whole_box
 from fastlm.markup import Markup
 
-FindFaces = Callable[[list[Any]], Faces]
+FindFaces = Callable[[Any], np.ndarray]  # from an image to the (k, 4) boxes of its faces
 
 _N_PROBES = 40
 _FACE_RADIUS = 0.38  # the RMS radius of a whole face's landmarks, in box sizes
@@ -44,11 +43,11 @@ def _detected_boxes(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the rows of a sample whose labels lie on a detected face, and those faces' boxes."""
     rows = np.unique(np.linspace(0, len(data) - 1, _N_PROBES).astype(int))
-    found = find([data.images[row] for row in rows])
-    rows = rows[found.image_index]
-    (size, centre), (own_size, own_centre) = box_frames(found.boxes), box_frames(labels[rows])
+    found = [find(data.images[row]) for row in rows]
+    rows, boxes = rows.repeat([len(each) for each in found]), np.concatenate(found)
+    (size, centre), (own_size, own_centre) = box_frames(boxes), box_frames(labels[rows])
     agree = ((abs(centre - own_centre) < 0.4 * size) & (own_size < 1.6 * size))[:, 0]
-    return rows[agree], found.boxes[agree]
+    return rows[agree], boxes[agree]
 
 
 def learn_placement(

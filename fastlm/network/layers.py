@@ -70,7 +70,7 @@ class Layer:
         return cls(weights, scales, biases, bool(take(arrays, "rectified", np.bool_, ())))
 
 
-def _on_cache_line(parts: list[np.ndarray]) -> np.ndarray:
+def on_cache_line(parts: list[np.ndarray]) -> np.ndarray:
     size = sum(map(len, parts))
     spare = np.empty(size + 64, parts[0].dtype)
     return np.concatenate(parts, out=spare[-spare.ctypes.data % 64 // spare.itemsize :][:size])
@@ -106,4 +106,4 @@ class LayerTable:
     def finish(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the table, the weights and the floats."""
         table = np.array(self.rows, np.int64).reshape(-1, IN_LIMIT + 1)
-        return table, _on_cache_line(self._weights), _on_cache_line(self._floats)
+        return table, on_cache_line(self._weights), on_cache_line(self._floats)

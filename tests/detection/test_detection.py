@@ -6,9 +6,12 @@ from importlib.resources import files
 import numpy as np
 import pytest
 from click.testing import CliRunner
+from fastlm.detection.pyramid import default_min_size, plan_tiles
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
+from recipes.old_detector import training
+from recipes.old_detector.windows import Scenes
 from references.detection import judge_windows
 from scipy.ndimage import maximum_filter
 
@@ -18,7 +21,6 @@ from fastlm.alignment.finders import check_candidates
 from fastlm.core.geometry import bounding_boxes, box_frames, box_overlaps
 from fastlm.core.sources import Sources, direct_row
 from fastlm.detection.detector import Detector
-from fastlm.detection.pyramid import default_min_size, plan_tiles
 from fastlm.detection.yunet import YuNet
 from fastlm.io.archive import read_archive
 from fastlm.io.video import opencv
@@ -30,8 +32,6 @@ from fastlm.kernels.network.detection import (
     TILE_SIDE,
     VERIFY_GRID,
 )
-from recipes.old_detector import training
-from recipes.old_detector.windows import Scenes
 
 FACE = np.array([[178, 86, 272, 178]], np.float32)  # in the astronaut photo
 FACELESS = """brick.png cell.png chelsea.png chessboard_GRAY.png chessboard_RGB.png clock_motion.png

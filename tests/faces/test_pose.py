@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from recipes.mean_face import factorise
 from scipy.spatial.transform import Rotation
 
 import fastlm
 from fastlm.faces.pose import MEAN_FACE, STIFF, head_pose
 from fastlm.markup import FACE7, FACE68
-from recipes.mean_face import factorise
 
 
 def posed(angles, face=MEAN_FACE):

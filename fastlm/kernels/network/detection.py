@@ -1,8 +1,6 @@
-"""Look for faces in tiles of an image pyramid: a small network everywhere, a larger one on peaks.
+"""Find faces with one convolutional network: on every level of a pyramid, then on each candidate.
 
-A window is a complex `pose` (the size of the face's box, times its roll as a unit number) and a
-complex `centre`. Both networks read a square grid of descriptors, and answer with a logit and a
-correction of the window.
+A candidate's `pose` is complex: the size of its box, times its roll as a unit number.
 """
 
 import math
@@ -10,245 +8,241 @@ from typing import Any
 
 import numpy as np
 
-from fastlm.kernels.image.channels import (
-    DESCRIPTOR_SIZE,
-    REACH,
-    UNIT,
-    describe,
-    describe_node,
-    fill_cells,
-    take_roots,
+from fastlm.kernels.image.colour_crop import shrink_colour, warp_colour
+from fastlm.kernels.network.convolution import BLOCK, new_plane, plane_bytes, run_convolutions
+from fastlm.kernels.runtime.jit import inner, kernel, parallel
+from fastlm.kernels.runtime.simd import array_at
+
+# Columns of a photo's row. Its pixels are packed colour; its first level is `STEP` times smaller.
+ADDRESS, HEIGHT, WIDTH, BGR, STEP, FIRST_RESULT, STOP_RESULT = range(7)
+X, Y, POSE_X, POSE_Y, LOGIT = range(5)  # columns of a candidate
+CELL = 8  # pixels between the network's answers
+TYPICAL = 20.0  # the size of a face for an answer of 0, in pixels
+# An answer is a byte for each of the logit, the offset in cells, the logarithm of the size and the
+# roll's cosine and sine. They count from 128, in these units.
+LOGIT_UNIT, UNIT = 1 / 12, 1 / 64
+_TILE, _HALO = 512, 32  # the network sees no further than the halo
+_HALF = max(
+    plane_bytes(side // k, side // k, c)
+    for side in [_TILE + 2 * _HALO]
+    for k, c in ((1, 3), (2, 16))
 )
-from fastlm.kernels.image.warp import MAX_SIDE, Scratch, new_scratch
-from fastlm.kernels.network.layers import BLOCK, IN_AT, OUT_AT, TOGETHER, run_layers
-from fastlm.kernels.runtime.jit import inlined, inner, kernel, parallel
-from fastlm.kernels.runtime.simd import load, store
-
-# A grid is a face's size on the canvas, the descriptors on a side, and the pixels between them.
-SCAN_FACE, SCAN_SIDE, SCAN_GAP = SCAN_GRID = 28, 3, 8
-VERIFY_GRID = 38, 5, 7
-PITCH = 4  # canvas pixels between the scanner's windows
-MOVE = 0.125  # the shift in box sizes, or the change of log(pose), for a result of 1
-_SLOPE = 1  # a window is worth a look if one beside it is within this of the floor
-_BORDER = 22  # the canvas of one descriptor
-_CELLS = PITCH // 2  # between windows
-_SKIP = SCAN_GAP // PITCH
-HALO = (SCAN_SIDE - 1) * _SKIP  # descriptors along a tile beyond its windows
-TILE_SIDE = (MAX_SIDE - _BORDER) // PITCH + 1 - HALO  # in windows
-TILE_FACES = 192  # the most results of a tile, in which about 90 faces fit
-_STRIDE = TILE_SIDE + HALO
-
-# Columns of a tile: the pose and centre of its first window, and how many windows follow.
-POSE_X, POSE_Y, CENTRE_X, CENTRE_Y, COLUMNS, ROWS = range(6)
-LOGIT = 4  # a result has the first four columns too
+_SMALLEST_LEVEL = 12  # pixels
+_SAME_FACE = 0.45  # of a face's size: a candidate this near to a better one is the same face
+_GRID = 2  # pixels of the first level to a cell of the map of taken places
+# The second look: the face's size, the window's, and the cell that the face is centred on.
+_FACE, _COLUMNS, _ROWS, _MIDDLE = 27, 48, 56, 3
+_MOST_GAIN = 6.0
 
 
-@inlined
-def describe_window(
-    source: np.ndarray,
-    pose: complex,
-    centre: complex,
-    grid: tuple[int, int, int],
-    scratch: Scratch,
-    values: np.ndarray,
+@inner
+def _copy(
+    level: np.ndarray, left: int, top: int, columns: int, rows: int, gain: int, memory: np.ndarray
 ) -> None:
-    face, side, gap = grid
-    a, span = pose * (1 / face), (side - 1) * gap
-    middle, size = REACH + span / 2, span + _BORDER
-    fill_cells(source, a, centre - a * complex(middle, middle), size, size, scratch)
-    for slot in range(side * side):
-        point = complex(REACH + slot % side * gap, REACH + slot // side * gap)
-        describe(scratch.cells, size, size, point, values, slot * DESCRIPTOR_SIZE)
+    """Make part of an (h, 3 * w) level the network's input. It is black beyond the level."""
+    first, stride = new_plane(np.int64(0), columns, np.int64(3))
+    for y in range(rows):
+        out = memory[first + y * stride : first + y * stride + 3 * columns]
+        row = level[min(top + y, len(level) - 1), 3 * left : 3 * (left + columns)]
+        count = row.size if top + y < len(level) else 0
+        for at in range(count):
+            out[at] = min(np.uint16(np.uint16(row[at]) * np.uint16(gain)) >> np.uint16(6), 127)
+        out[count:] = 0
 
 
 @inner
-def _corrected(
-    pose: complex, centre: complex, results: np.ndarray, at: int
-) -> tuple[complex, complex]:
-    unit = MOVE / UNIT
-    growth, turn = math.exp(min(max(results[at + 3] * unit, -0.7), 0.7)), results[at + 4] * unit
-    shift = complex(results[at + 1] * unit, results[at + 2] * unit)
-    return pose * complex(growth * math.cos(turn), growth * math.sin(turn)), centre + pose * shift
+def _answer(memory: np.ndarray, at: int) -> tuple[complex, complex, float]:
+    """Return the offset, the pose and the logit of a cell, with lengths in pixels."""
+    offset = complex(memory[at + 1] - 128.0, memory[at + 2] - 128.0) * (UNIT * CELL)
+    turn = complex(memory[at + 4] - 127.9, memory[at + 5] - 128.0)
+    size = TYPICAL * math.exp((memory[at + 3] - 128.0) * UNIT)
+    return offset, turn * (size / abs(turn)), (memory[at] - 128.0) * LOGIT_UNIT
 
 
 @inner
-def _first_layer(
-    cells: np.ndarray,
-    columns: int,
-    rows: int,
-    network: Any,
-    values: np.ndarray,
-    features: np.ndarray,
-) -> None:
-    """Write `BLOCK` features for each descriptor of a tile. Windows share them."""
-    layers, _, weights, floats = network
-    zero, one, across, gap = np.int64(0), np.int64(1), columns + HALO, values.size // TOGETHER
-    take_roots(cells, _canvas_side(columns), _canvas_side(rows), np.int64(_CELLS))
-    x: Any = zero
-    y: Any = zero
-    for first in range(0, across * (rows + HALO), TOGETHER):
-        for slot in range(TOGETHER):
-            describe_node(cells, x * _CELLS, min(y, rows + HALO - 1) * _CELLS, values, slot * gap)
-            x, y = (x + 1, y) if x + 1 < across else (zero, y + 1)
-        run_layers(layers, zero, one, weights, floats, values, gap)
-        for slot in range(TOGETHER):
-            at = slot * gap + layers[0, OUT_AT]
-            store(features, (first + slot) * BLOCK, load(values, at, BLOCK))
+def _note(row: np.ndarray, centre: complex, pose: complex, logit: float) -> None:
+    row[X], row[Y], row[LOGIT] = centre.real, centre.imag, logit
+    row[POSE_X], row[POSE_Y] = pose.real, pose.imag
 
 
 @inner
-def _scan(
-    features: np.ndarray,
-    columns: int,
-    rows: int,
-    near: int,
-    network: Any,
-    values: np.ndarray,
-    chosen: np.ndarray,
-    results: np.ndarray,
-) -> None:
-    """Write `BLOCK` results for the windows on a checkerboard, and beside logits above `near`.
-
-    The others get the lowest logit. `chosen` is (n, 2) scratch.
-    """
-    layers, n_scanning, weights, floats = network
-    across, gap = columns + HALO, values.size // TOGETHER
-    for colour in range(2):
-        count = 0
-        for y in range(rows):
-            for x in range((y + colour) & 1, columns, 2):
-                at = (y * columns + x) * BLOCK
-                wanted = colour == 0 or x == 0 or y == 0 or x == columns - 1 or y == rows - 1
-                if not wanted:
-                    sideways = max(results[at - BLOCK], results[at + BLOCK])
-                    upright = max(results[at - columns * BLOCK], results[at + columns * BLOCK])
-                    wanted = max(sideways, upright) > near
-                results[at], chosen[count, 0], chosen[count, 1] = -32768, x, y
-                count += wanted
-        for first in range(0, count, TOGETHER):
-            for slot in range(TOGETHER):
-                index, at = min(first + slot, count - 1), slot * gap + layers[1, IN_AT]
-                corner = chosen[index, 1] * across + chosen[index, 0]
-                for down in range(SCAN_SIDE):
-                    for right in range(SCAN_SIDE):
-                        tap = corner + (down * across + right) * _SKIP
-                        store(values, at, load(features, tap * BLOCK, BLOCK))
-                        at += BLOCK
-            run_layers(layers, np.int64(1), n_scanning, weights, floats, values, gap)
-            for slot in range(min(TOGETHER, count - first)):
-                window = chosen[first + slot, 1] * columns + chosen[first + slot, 0]
-                at = slot * gap + layers[n_scanning - 1, OUT_AT]
-                store(results, window * BLOCK, load(values, at, BLOCK))
-
-
-@inner
-def _canvas_side(n_windows: int) -> int:
-    return (n_windows + HALO - 1) * PITCH + _BORDER
-
-
-@inner
-def _is_peak(results: np.ndarray, x: int, y: int, columns: int, rows: int) -> bool:
-    own = y * columns + x
-    for down in range(max(y - 1, 0), min(y + 2, rows)):
-        for other in range(down * columns + max(x - 1, 0), down * columns + min(x + 2, columns)):
-            if results[other * BLOCK] + (other < own) > results[own * BLOCK]:
+def _is_peak(
+    memory: np.ndarray, at: int, stride: int, x: int, y: int, columns: int, rows: int
+) -> bool:
+    for down in range(-min(y, 1), min(rows - y, 2)):
+        for across in range(-min(x, 1), min(columns - x, 2)):
+            other = at + down * stride + across * BLOCK
+            if memory[other] + np.int64(other < at) > memory[at]:
                 return False
     return True
 
 
-@parallel(grain=2)
-def scan_tiles(
-    start: int,
-    stop: int,
-    sources: np.ndarray,
-    tiles: np.ndarray,
-    floors: np.ndarray,
+@inner
+def _scan(
+    level: np.ndarray,
+    step: int,
+    gain: int,
+    floor: float,
+    network: Any,
+    memory: np.ndarray,
     found: np.ndarray,
-    counts: np.ndarray,
-    layers: np.ndarray,
-    n_scanning: int,
-    weights: np.ndarray,
-    floats: np.ndarray,
-    n_values: int,
-) -> None:
-    """Write `counts[tile]` rows of the (n, TILE_FACES, 5) `found`.
-
-    `floors` holds the least logit to pass the scanner, then each look of the verifier.
-    """
-    scratch = new_scratch()
-    size = (_STRIDE * _STRIDE + TOGETHER) * BLOCK
-    values = np.empty(TOGETHER * n_values, np.int16)
-    features, results = np.empty(size, np.int16), np.empty(size, np.int16)
-    chosen = np.empty((TILE_SIDE * TILE_SIDE, 2), np.int64)
-    network, last = (layers, n_scanning, weights, floats), layers.shape[0] - 1
-    middle = REACH + (SCAN_SIDE - 1) * SCAN_GAP / 2
-    for item in range(start, stop):
-        source, tile = sources[item], tiles[item]
-        columns, rows = int(tile[COLUMNS]), int(tile[ROWS])
-        level, first = complex(tile[POSE_X], tile[POSE_Y]), complex(tile[CENTRE_X], tile[CENTRE_Y])
-        a = level * (1 / SCAN_FACE)
-        b = first - a * complex(middle, middle)
-        fill_cells(source, a, b, _canvas_side(columns), _canvas_side(rows), scratch)
-        count, floor = 0, int(floors[0] * UNIT)
-        _first_layer(scratch.cells, columns, rows, network, values, features)
-        _scan(features, columns, rows, floor - _SLOPE * UNIT, network, values, chosen, results)
-        for window in range(columns * rows):
-            if results[window * BLOCK] < floor or count == TILE_FACES:
-                continue
-            x, y = window % columns, window // columns
-            if not _is_peak(results, x, y, columns, rows):
-                continue
-            logit, centre = (
-                results[window * BLOCK] / UNIT,
-                first + a * complex(PITCH * x, PITCH * y),
+    count: int,
+) -> int:
+    """Add the peaks of a level's logits to `found`, tile by tile, and return their new count."""
+    height, width = (len(level) + CELL - 1) & -CELL, (level.shape[1] // 3 + CELL - 2) & -CELL
+    least = int(floor / LOGIT_UNIT + 128)
+    tall, wide = (
+        (height if height <= _TILE + _HALO else _TILE),
+        (width if width <= _TILE + _HALO else _TILE),
+    )
+    for own_top in range(0, height, tall):
+        for own_left in range(0, width, wide):
+            left, top = max(own_left - _HALO, 0), max(own_top - _HALO, 0)
+            right, bottom = min(own_left + wide, width), min(own_top + tall, height)
+            columns, rows = min(right + _HALO, width) - left, min(bottom + _HALO, height) - top
+            _copy(level, left, top, columns, rows, gain, memory)
+            first, stride = run_convolutions(
+                network[0], network[1], network[2], memory, columns, rows
             )
-            pose, centre = _corrected(level, centre, results, window * BLOCK)
-            for look in range(1, floors.size):
-                describe_window(source, pose, centre, VERIFY_GRID, scratch, values)
-                run_layers(layers, n_scanning, last + 1, weights, floats, values, np.int64(0))
-                logit = values[layers[last, OUT_AT]] / UNIT
-                if logit < floors[look]:
-                    break
-                pose, centre = _corrected(pose, centre, values, layers[last, OUT_AT])
-            else:
-                out = found[item, count]
-                out[POSE_X], out[POSE_Y], out[LOGIT] = pose.real, pose.imag, logit
-                out[CENTRE_X], out[CENTRE_Y] = centre.real, centre.imag
-                count += 1
-        counts[item] = count
+            for y in range((own_top - top) // CELL, (bottom - top) // CELL):
+                for x in range((own_left - left) // CELL, (right - left) // CELL):
+                    at = first + y * stride + x * BLOCK
+                    if memory[at] > least and _is_peak(
+                        memory, at, stride, x, y, columns // CELL, rows // CELL
+                    ):
+                        offset, pose, logit = _answer(memory, at)
+                        centre = complex(left + CELL * x + 1, top + CELL * y + 1) + offset
+                        _note(found[count], centre * step - (0.5 + 0.5j), pose * step, logit)
+                        count += 1
+    return count
 
 
 @inner
-def _covers(first: np.ndarray, second: np.ndarray, share: float) -> bool:
-    """Tell whether two boxes have more than this share of the smaller one in common."""
-    width = min(first[2], second[2]) - max(first[0], second[0])
-    height = min(first[3], second[3]) - max(first[1], second[1])
-    own = (first[2] - first[0]) * (first[3] - first[1])
-    other = (second[2] - second[0]) * (second[3] - second[1])
-    return width > 0 and width * height > share * min(own, other)
+def _claim(taken: np.ndarray, row: np.ndarray, scale: float) -> bool:
+    """Take the place of a candidate, unless a better one has. The work is linear in the photo."""
+    x, y, radius = (
+        row[X] * scale,
+        row[Y] * scale,
+        math.hypot(row[POSE_X], row[POSE_Y]) * scale * _SAME_FACE,
+    )
+    x, y = min(max(x, 0.0), taken.shape[1] - 1), min(max(y, 0.0), len(taken) - 1)
+    if taken[int(y), int(x)]:
+        return False
+    for down in range(max(int(y - radius), 0), min(int(y + radius) + 1, len(taken))):
+        half = math.sqrt(max(radius * radius - (down + 0.5 - y) ** 2, 0.0))
+        taken[down, max(int(x - half + 0.5), 0) : int(x + half + 0.5)] = 1
+    return True
 
 
 @kernel
-def keep_distinct(
-    boxes: np.ndarray,
-    images: np.ndarray,
-    order: np.ndarray,
-    known: np.ndarray,
-    share: float,
-) -> int:
-    """Drop from `order` each box that lies on a known one, or on an earlier one of its image.
+def _look_again(
+    level: np.ndarray, step: int, gain: int, network: Any, memory: np.ndarray, row: np.ndarray
+) -> None:
+    """Show the network a candidate upright and at its best size, and average both answers."""
+    pose, centre = complex(row[POSE_X], row[POSE_Y]), complex(row[X], row[Y])
+    a, middle = pose / (_FACE * step), (_MIDDLE * CELL + 0.5) * (1 + 1j)
+    block = max(int(abs(a) + 0.6), 1)
+    half = int((abs(a.real) + abs(a.imag)) * (_ROWS / 2 + 4) / block) + 4
+    spot = (centre + 0.5 + 0.5j) / step
+    left, top = int(spot.real) - half * block, int(spot.imag) - half * block
+    patch, window = (
+        np.zeros((2 * half + 1, 6 * half + 6), np.uint8),
+        np.empty((_ROWS, 3 * _ROWS), np.uint8),
+    )
+    shrink_colour(level, left, top, block, patch)
+    warp_colour(
+        patch, a / block, (spot - a * middle - complex(left, top)) / block - (0.5 + 0.5j), window
+    )
+    columns, rows, zero = np.int64(_COLUMNS), np.int64(_ROWS), np.int64(0)
+    _copy(window, zero, zero, columns, rows, gain, memory)
+    first, stride = run_convolutions(network[0], network[1], network[2], memory, columns, rows)
+    offset, seen, logit = _answer(memory, first + _MIDDLE * (stride + BLOCK))
+    if logit > 0:
+        centre, pose = centre + offset * a * step, seen * a * step
+    _note(row, centre, pose, (row[LOGIT] + logit) / 2)
 
-    `order` keeps each image's rows together. Return how many remain at its start.
+
+@inner
+def _gain_for(level: np.ndarray) -> int:
+    """Return, in 32nds, what brightens a photo whose lightest parts are dim."""
+    lightest = np.uint8(1)
+    for y in range(0, len(level), 3):
+        for value in level[y]:
+            lightest = max(lightest, value)
+    return int(32 * min(max(220 / lightest, 1.0), _MOST_GAIN))
+
+
+def most_candidates(height: int, width: int, step: int) -> int:
+    """Return a bound on the peaks in a pyramid, in which no two are neighbours."""
+    return (height // step // CELL + 16) * (width // step // CELL + 16) // 2
+
+
+@parallel(grain=1)
+def find_faces(
+    start: int,
+    stop: int,
+    photos: np.ndarray,
+    floor: float,
+    sure: float,
+    layers: np.ndarray,
+    weights: np.ndarray,
+    floats: np.ndarray,
+    results: np.ndarray,
+) -> None:
+    """Write each photo's candidates to its rows of the (n, 5) `results`, and set `STOP_RESULT`.
+
+    Candidates have a logit above `floor` at first. Those that aren't `sure` and upright get a
+    second look. `layers` holds a table for RGB and one for BGR.
     """
-    count = 0
-    for row in order:
-        distinct, earlier = True, count - 1
-        for index in range(known.shape[0]):
-            distinct &= not _covers(boxes[row], known[index], share)
-        while distinct and earlier >= 0 and images[order[earlier]] == images[row]:
-            distinct = not _covers(boxes[row], boxes[order[earlier]], share)
-            earlier -= 1
-        if distinct:
-            order[count] = row
+    memory = np.empty(2 * _HALF + 64, np.uint8)
+    memory = memory[-np.int64(memory.ctypes.data) % 64 :][: 2 * _HALF]
+    for photo in photos[start:stop]:
+        height, width, step = photo[HEIGHT], photo[WIDTH], photo[STEP]
+        network = layers[photo[BGR]], weights, floats
+        levels = [array_at(photo[ADDRESS], 3 * height * width, np.uint8).reshape(height, 3 * width)]
+        steps, found = [np.int64(1)], results[photo[FIRST_RESULT] : photo[STOP_RESULT]]
+        count: Any = np.int64(0)
+        gain = count
+        while min(height, width) // step >= _SMALLEST_LEVEL:
+            level = np.zeros((height // step, 3 * (width // step + 1)), np.uint8)
+            shrink_colour(levels[-1], np.int64(0), np.int64(0), step // steps[-1], level)
+            gain = gain or _gain_for(level)
+            count = _scan(level, step, gain, floor, network, memory, found, count)
+            levels.append(level)
+            steps.append(step)
+            step *= 2
+        grid = photo[STEP] * _GRID
+        taken, peaks = (
+            np.zeros((height // grid + 1, width // grid + 1), np.uint8),
+            found[:count].copy(),
+        )
+        count = 0
+        for index in _best_first(peaks):
+            row = peaks[index]
+            if not _claim(taken, row, 1 / grid):
+                continue
+            size = math.hypot(row[POSE_X], row[POSE_Y])
+            if row[LOGIT] < sure or row[POSE_X] < 0.9 * size:
+                at = 0
+                while at + 1 < len(steps) and steps[at + 1] * _FACE * 0.85 <= size:
+                    at += 1
+                _look_again(levels[at], steps[at], gain, network, memory, row)
+            for column in range(LOGIT + 1):
+                found[count, column] = row[column]
             count += 1
-    return count
+        photo[STOP_RESULT] = photo[FIRST_RESULT] + count
+
+
+@kernel
+def _best_first(peaks: np.ndarray) -> np.ndarray:
+    """Sort by counting, since a first logit is a byte. Numba's sort is slow to compile."""
+    starts, order = np.zeros(257, np.int64), np.empty(len(peaks), np.int64)
+    for row in peaks:
+        starts[128 - round(row[LOGIT] / LOGIT_UNIT)] += 1
+    for rank in range(1, starts.size):
+        starts[rank] += starts[rank - 1]
+    for index in range(len(peaks)):
+        rank = 127 - round(peaks[index, LOGIT] / LOGIT_UNIT)
+        order[starts[rank]] = index
+        starts[rank] += 1
+    return order

@@ -33,7 +33,7 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
 
 
-def _shuffle(builder: Any, first: Any, second: Any, order: Sequence[int]) -> Any:
+def shuffle_lanes(builder: Any, first: Any, second: Any, order: Sequence[int]) -> Any:
     mask = ir.Constant(ir.VectorType(_I32, len(order)), list(order))
     return builder.shuffle_vector(first, second, mask)
 
@@ -43,7 +43,7 @@ def _broadcast(context: Any, builder: Any, value: Any, given: Any, vector: Vecto
         return value
     empty = ir.Constant(context.get_value_type(vector), ir.Undefined)
     scalar = context.cast(builder, value, given, vector.dtype)
-    return _shuffle(
+    return shuffle_lanes(
         builder, builder.insert_element(empty, scalar, _I32(0)), empty, [0] * vector.lanes
     )
 
@@ -252,7 +252,7 @@ def pair_dot(_: Any, first: Any, second: Any) -> Any:
         wide = ir.VectorType(_I32, first.lanes)
         products = builder.mul(builder.sext(args[0], wide), builder.sext(args[1], wide))
         even, odd = (
-            _shuffle(builder, products, products, range(i, first.lanes, 2)) for i in (0, 1)
+            shuffle_lanes(builder, products, products, range(i, first.lanes, 2)) for i in (0, 1)
         )
         return builder.add(even, odd)
 
@@ -277,7 +277,7 @@ def shuffler(order: Sequence[int]) -> Any:
     @operation
     def shuffle(_: Any, first: Any, second: Any) -> Any:
         return Vector(first.dtype, len(order))(first, second), (
-            lambda context, builder, sig, args: _shuffle(builder, args[0], args[1], order)
+            lambda context, builder, sig, args: shuffle_lanes(builder, args[0], args[1], order)
         )
 
     return shuffle

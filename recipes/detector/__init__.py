@@ -1,0 +1,1 @@
+"""Rebuilds both sets of the detector's weights."""

@@ -1,0 +1,1 @@
+"""Rebuilds face478 from open sources."""
