@@ -14,6 +14,7 @@ from skimage.data import astronaut
 import fastlm
 from fastlm.batch.listing import list_photos
 from fastlm.batch.results import WRITERS, Result
+from fastlm.faces.columns import Columns
 from fastlm.io.images import read_reduced
 
 
@@ -71,12 +72,12 @@ class Formats:
     param_names = ("format",)
 
     def setup(self, format):
-        self.markup = fastlm.load().markup
-        table = np.random.default_rng(0).uniform(0, 500, (1, 5 + 3 * 68)).astype(np.float32)
-        self.results = [("a.jpg", Result("a.jpg", table, self.markup))] * 1000
+        self.columns = Columns(markup := fastlm.load().markup)
+        table = np.random.default_rng(0).uniform(0, 500, (1, 6 + 3 * 68)).astype(np.float32)
+        self.results = [("a.jpg", Result("a.jpg", table, markup))] * 1000
 
     def time_write(self, format):
-        WRITERS[format](self.results, self.markup, io.BytesIO())
+        WRITERS[format](self.results, self.columns, io.BytesIO())
 
 
 class Commands(InFolder):

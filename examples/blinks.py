@@ -16,13 +16,6 @@ SHUT, OPEN = 0.7, 0.85  # fractions of a person's usual eye opening
 LONGEST_BLINK = 0.6  # seconds; eyes that stay shut for longer are resting or looking down
 
 
-def opening(ring):
-    """Return the height over the width of (k, 2) points that run round from a corner."""
-    half = len(ring) // 2
-    heights = np.linalg.norm(ring[1:half] - ring[:half:-1], axis=1)
-    return heights.mean() / np.linalg.norm(ring[0] - ring[half])
-
-
 class Blinks:
     """Counts brief dips below one person's usual eye opening."""
 
@@ -42,15 +35,16 @@ class Blinks:
         return self.count
 
 
-def measure(video):
-    tracker, people = fastlm.Tracker(fastlm.load()), defaultdict(Blinks)
+def measure(video, model):
+    tracker, people = fastlm.Tracker(model), defaultdict(Blinks)
     print("time,id,eyes,mouth,blinks")
     for image, time in video:
-        for face in tracker.update(image, time):
-            eyes = (opening(face.part("left_eye")[0]) + opening(face.part("right_eye")[0])) / 2
-            mouth = opening(face.part("mouth")[0, -8:])  # the inner edge of the lips
-            blinks = people[face.ids[0]].update(eyes, time)
-            print(f"{time:.3f},{face.ids[0]},{eyes:.3f},{mouth:.3f},{blinks}", flush=True)
+        faces = tracker.update(image, time)
+        measures = faces.measures()
+        both = (measures["left_eye_opening"] + measures["right_eye_opening"]) / 2
+        for person, eyes, mouth in zip(faces.ids, both, measures["mouth_opening"], strict=True):
+            blinks = people[person].update(eyes, time)
+            print(f"{time:.3f},{person},{eyes:.3f},{mouth:.3f},{blinks}", flush=True)
 
 
 def main(arguments=None):
@@ -58,9 +52,11 @@ def main(arguments=None):
     parser.add_argument(
         "source", nargs="?", default="0", help="a camera's number or URL, or a file"
     )
+    parser.add_argument("--model", default="face478", help="by default, face478")
+    options = parser.parse_args(arguments)
     try:
-        with Video(parser.parse_args(arguments).source) as video:
-            measure(video)
+        with Video(options.source) as video:
+            measure(video, fastlm.load(options.model))
     except (ValueError, OSError, ImportError) as error:
         sys.exit(f"Error: {error}")
     except KeyboardInterrupt:

@@ -9,6 +9,7 @@ from PIL import Image
 from fastlm.core.dataset import Dataset
 from fastlm.core.geometry import bounding_boxes, box_frames
 from fastlm.faces.drawing import plot_ced
+from fastlm.faces.mesh import markup_for
 from fastlm.io.annotations.frames import check_in_pixels
 from fastlm.markup import Markup
 
@@ -215,6 +216,7 @@ def evaluate(
     model : Model
     data : Dataset
         A row with no box starts from the model's default box for its labels.
+        A model of the 478 points also takes labels of the 68, through `Faces.to_markup`.
     normaliser : {"corners", "pupils", "box"}, optional
         The distance between the outer eye corners or the pupils, or the root of the area of
         the labels' tight box. By default "corners" if the markup has them, else "box".
@@ -223,10 +225,11 @@ def evaluate(
     threshold : float
         The error in percent above which a face is a failure, and up to which the AUC is taken.
     """
-    normaliser = _checked(data.points, model.markup, normaliser, trim, threshold)
+    markup = markup_for(model.markup, data.points.shape[1])
+    normaliser = _checked(data.points, markup, normaliser, trim, threshold)
     check_in_pixels(data)
     predicted = np.full(data.points.shape, np.nan)
-    measurable = np.flatnonzero(_lengths(data.points, model.markup, normaliser) > 0)
+    measurable = np.flatnonzero(_lengths(data.points, markup, normaliser) > 0)
     n_default = 0
     for start in range(0, len(measurable), _CHUNK):
         rows = measurable[start : start + _CHUNK]
@@ -238,8 +241,9 @@ def evaluate(
             unboxed = [images[index] for index in missing]
             boxes[missing] = model.default_boxes(unboxed, data.points[rows[missing]])
             n_default += len(missing)
-        predicted[rows] = model.align_batch(images, list(boxes[:, None])).points
-    report = compare(predicted, data.points, model.markup, normaliser, trim, threshold)
+        faces = model.align_batch(images, list(boxes[:, None]))
+        predicted[rows] = (faces if markup is model.markup else faces.to_markup(markup.name)).points
+    report = compare(predicted, data.points, markup, normaliser, trim, threshold)
     sources = {
         "given with the data": len(measurable) - n_default,
         "the model's default for the labels, as the data has none": n_default,

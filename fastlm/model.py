@@ -12,9 +12,10 @@ from fastlm.alignment.chunks import align_in_chunks
 from fastlm.alignment.files import BUNDLED, OPEN, Parts, bundled_model, read_model
 from fastlm.alignment.finders import FaceFinder, WholeImageFinder
 from fastlm.core.boxes import as_boxes, check_points
-from fastlm.core.geometry import as_complex
+from fastlm.core.geometry import as_complex, as_points, bounding_boxes, box_frames
+from fastlm.faces.mesh import markup_for
 from fastlm.faces.result import Faces
-from fastlm.io.archive import digest, write_archive
+from fastlm.io.archive import BUNDLED_FOLDER, digest, write_archive
 from fastlm.io.images import as_array, check_channels
 
 
@@ -43,8 +44,8 @@ class Model:
     ) -> None:
         self.markup, self.method = aligner.markup, method
         self.finds_faces, self.info = finds_faces, info
-        # These two serve the rest of fastlm, and are no part of its API.
-        self.aligner, self._detector = aligner, detector
+        # These three serve the rest of fastlm, and are no part of its API.
+        self.aligner, self.detector_name = aligner, detector
         self.finder = FaceFinder(aligner, detector) if finds_faces else WholeImageFinder(aligner)
 
     def __repr__(self) -> str:
@@ -128,6 +129,10 @@ class Model:
         These are whole images for a model that was trained on whole images. Otherwise they are
         squares around the labels, of the size that the model expects.
         """
+        if markup_for(self.markup, points.shape[1]) is not self.markup:
+            size, centre = box_frames(bounding_boxes(points))  # a mesh expects the 68 points' box
+            corners = centre + size.clip(1) * np.array([-0.5 - 0.5j, 0.5 + 0.5j])
+            return as_points(corners).reshape(-1, 4)
         return self.finder.default_boxes(images, points)
 
     @functools.cached_property
@@ -144,7 +149,7 @@ class Model:
 
     def _contents(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         return Parts(
-            self.aligner, self.method, self.finds_faces, self.info, self._detector
+            self.aligner, self.method, self.finds_faces, self.info, self.detector_name
         ).contents()
 
 
@@ -155,6 +160,12 @@ def _restore(header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Mod
 
 @functools.cache
 def _bundled(name: str) -> Model:
+    if not (BUNDLED_FOLDER / f"{name}.flm").exists():
+        remedy = 'use --model face478 or fastlm.load("face478"), which is free for commercial use'
+        raise FileNotFoundError(
+            f"this copy of fastlm comes without {name}; "
+            + ("install fastlm again" if name == "face478" else remedy)
+        )
     return Model(*bundled_model(name))
 
 

@@ -18,7 +18,7 @@ CODE = re.compile(r"`([\w.]+)`")
 # These have no underscore because other modules use them, but they are not for users.
 INTERNAL = {
     "fastlm.Dataset": {"held_out", "image_keys", "origin"},
-    "fastlm.Model": {"aligner", "finder"},
+    "fastlm.Model": {"aligner", "detector_name", "finder"},
     "fastlm.batch.Collection": {"protect"},
     "fastlm.batch.Result": {"for_each", "from_bytes", "markup", "table"},
     "fastlm.io.video": {"CODECS", "opencv", "quiet_opencv"},

@@ -15,7 +15,7 @@ from tqdm import tqdm
 from fastlm import __version__
 from fastlm.batch.destinations import OneFile, destination_for
 from fastlm.batch.fingerprint import detector_name, detector_state, file_stamp
-from fastlm.batch.gallery import CROP_ENDING, OVERLAY_ENDING, Gallery
+from fastlm.batch.gallery import BLUR_ENDING, CROP_ENDING, OVERLAY_ENDING, Gallery
 from fastlm.batch.job import Job, Task
 from fastlm.batch.journal import Journal, open_journal
 from fastlm.batch.listing import Listing, absolute, list_photos
@@ -23,8 +23,10 @@ from fastlm.batch.pictures import clear, has_pictures, old_pictures
 from fastlm.batch.pts_folder import PtsFolder
 from fastlm.batch.results import Result
 from fastlm.batch.threads import on_threads
-from fastlm.detection.detector import checked_min_size
+from fastlm.core.checks import check_number
+from fastlm.detection.detector import SMALLEST_FACE, checked_min_size
 from fastlm.detection.yunet import YuNet
+from fastlm.faces.columns import Columns
 from fastlm.io.annotations.box_file import boxes_by_photo
 from fastlm.io.archive import digest
 from fastlm.io.output import AnyPath, check_not_inputs, printable
@@ -53,6 +55,8 @@ def align_files(
     boxes: AnyPath | None = None,
     detector: Callable[[np.ndarray], Any] | None = None,
     min_size: float | None = None,
+    largest: bool = False,
+    min_score: float = 0.0,
     client: Any = None,
     progress: bool = False,
 ) -> "Collection":
@@ -68,6 +72,10 @@ def align_files(
         A table with the columns image, x0, y0, x1, y1. A photo that isn't in it has no face.
     detector, min_size : optional
         As in `Model.align`. The detector is called from several threads at once.
+    largest : bool
+        Keep only each photo's largest face, of those that reach `min_score`.
+    min_score : float
+        Leave out the faces whose landmarks score less than this, from 0 to 1.
     client : distributed.Client, optional
         Do the work on this Dask cluster, whose workers see the files under the same paths.
     progress : bool
@@ -77,11 +85,12 @@ def align_files(
         raise ValueError("give only one of boxes, a detector and the bundled detector's min_size")
     if min_size is not None:
         min_size = checked_min_size(min_size)
+    check_number("min_score", min_score, 0, 1)
     if not isinstance(model, Model | None):
         raise ValueError(f"the model must come from fastlm.load or fastlm.train, not {model!r:.40}")
     listing = list_photos([inputs] if isinstance(inputs, str | os.PathLike) else inputs)
     located = None if boxes is None else boxes_by_photo(boxes, listing.photos, listing.root)
-    job = Job(model or load(), detector, min_size)
+    job = Job(model or load(), detector, min_size, bool(largest), float(min_score))
     collection = Collection(job, listing, located, client, progress)
     if boxes is not None:
         collection.protect(boxes)
@@ -120,8 +129,12 @@ class Collection:
         path: AnyPath | None = None,
         format: str | None = None,
         *,
+        columns: str | Iterable[str] = (),
         overlays: AnyPath | None = None,
         crops: AnyPath | None = None,
+        crop_size: int | None = None,
+        crop_template: str | None = None,
+        blur: AnyPath | None = None,
         resume: bool = False,
         overwrite: bool = False,
     ) -> Summary:
@@ -133,22 +146,29 @@ class Collection:
             A file, or a folder for .pts files. By default, standard output.
         format : {"csv", "jsonl", "json", "npz", "pts"}, optional
             By default the path's suffix tells, and a path with none is a folder.
+        columns : names, in a list or with commas between them
+            More to write for each face: "pose", "measures", "detection_score", and with the 478
+            points "expressions" and "depth".
         overlays, crops : path, optional
-            Folders for the photos with their landmarks drawn, and for aligned 112x112 faces.
+            Folders for the photos with their landmarks drawn, and for aligned faces.
+        crop_size, crop_template : optional
+            The `size` and the `template` of `Faces.crops`. By default, crops are 112x112.
+        blur : path, optional
+            A folder for a copy of each photo with every face hidden, whatever `largest` and
+            `min_score` leave out. `min_size` is then 16 by default.
         resume : bool
             Go on from where an interrupted run stopped, if there was one.
         overwrite : bool
             Replace existing output, but never an input.
         """
-        job = self._with_pictures(overlays, crops)
-        galleries = [gallery for gallery in (job.overlays, job.crops) if gallery]
+        job = self._with_pictures(overlays, crops, crop_size, crop_template, blur)
         # A shell's wildcard names an earlier run's pictures one by one, as if they were photos.
         photos = [
-            photo for photo in self.photos if not any(each.holds(photo) for each in galleries)
+            photo for photo in self.photos if not any(each.holds(photo) for each in job.galleries)
         ]
         photos = photos or self.photos
-        inputs, markup = [*photos, *self._other_inputs], job.model.markup
-        output = destination_for(path, format, photos, self._root, markup, overwrite)
+        inputs, extra = [*photos, *self._other_inputs], Columns(job.model.markup, columns)
+        output = destination_for(path, format, photos, self._root, extra, overwrite)
         if output.journal is not None:
             return self._save_resumably(job, photos, output, output.journal, resume, overwrite)
         if resume:
@@ -190,7 +210,7 @@ class Collection:
 
             output.check(inputs, result_of)
             kept = [each for each in photos if each in finished]
-            if journal and (job.overlays or job.crops):
+            if journal and job.galleries:
                 kept = [each for each in kept if has_pictures(job, journal[each])]
             done = set(kept)
             waiting = [photo for photo in photos if photo not in done]
@@ -203,7 +223,7 @@ class Collection:
                 os.makedirs(os.path.dirname(path), exist_ok=True)
                 journal = stack.enter_context(open_journal(path, markup))
             # Nothing has changed so far, and nothing refuses the run from here on.
-            claims.update(photos if job.overlays or job.crops else ())
+            claims.update(photos if job.galleries else ())
             journal.begin(identity, state, done, claims)
             clear(job, old)
             with closing(self._run(runner, waiting, len(done))) as results:
@@ -221,20 +241,35 @@ class Collection:
                 if now.shape != then.shape or (abs(now - then) > 0.01).any():
                     raise journal.mismatch()
 
-    def _with_pictures(self, overlays: AnyPath | None, crops: AnyPath | None) -> Job:
+    def _with_pictures(
+        self,
+        overlays: AnyPath | None,
+        crops: AnyPath | None,
+        size: int | None,
+        template: str | None,
+        blur: AnyPath | None,
+    ) -> Job:
         job = self._job
         if overlays is not None:
             job = replace(job, overlays=Gallery(absolute(overlays), self._root, OVERLAY_ENDING))
         if crops is not None:
-            # This refuses a markup that gives no crops, before the work starts.
-            Result.from_bytes("", b"", job.model.markup).faces.crops([])
-            job = replace(job, crops=Gallery(absolute(crops), self._root, CROP_ENDING))
+            # This refuses a markup, a size or a template that gives no crops, before the work.
+            Result.from_bytes("", b"", job.model.markup).faces.crops([], size, template=template)
+            gallery = Gallery(absolute(crops), self._root, CROP_ENDING)
+            job = replace(job, crops=gallery, crop_size=size and int(size), crop_template=template)
+        elif size is not None or template is not None:
+            raise ValueError("a size or a template for crops needs their folder; give --crops")
+        if blur is not None:
+            job = replace(job, blur=Gallery(absolute(blur), self._root, BLUR_ENDING))
+            if job.min_size is None and job.detector is None and self._boxes is None:
+                job = replace(job, min_size=float(SMALLEST_FACE))  # A small face is known too.
         return job
 
     def _identity(self, job: Job) -> str:
-        detector = detector_name(job.detector)
-        pictures = [gallery and gallery[:2] for gallery in (job.overlays, job.crops)]
-        options = [__version__, job.model.checksum, detector, job.min_size, pictures]
+        finding = detector_name(job.detector), job.min_size, job.largest, job.min_score
+        pictures = [gallery and gallery[:2] for gallery in (job.overlays, job.crops, job.blur)]
+        crops = job.crop_size, job.crop_template
+        options = [__version__, job.model.checksum, finding, pictures, crops]
         boxes = {ascii(photo): boxes for photo, boxes in (self._boxes or {}).items()}
         return digest({"options": repr(options)}, boxes)
 

@@ -14,16 +14,16 @@ from pathlib import Path
 from fastlm.batch.listing import absolute
 from fastlm.batch.pts_folder import Finished, PtsFolder
 from fastlm.batch.results import WRITERS, Result, with_names
+from fastlm.faces.columns import Columns
 from fastlm.io.atomic import atomic_write
 from fastlm.io.output import check_output
-from fastlm.markup import Markup
 
 
 class OneFile:
     """A file, a pipe or a device, or standard output if there is no path."""
 
-    def __init__(self, path: Path | None, format: str, markup: Markup, overwrite: bool) -> None:
-        self._path, self._format, self._markup, self._overwrite = path, format, markup, overwrite
+    def __init__(self, path: Path | None, format: str, extra: Columns, overwrite: bool) -> None:
+        self._path, self._format, self._extra, self._overwrite = path, format, extra, overwrite
         self.journal = None if _is_stream(path) else f"{path}.partial"
 
     def check(self, inputs: list[str], finished: Finished) -> None:
@@ -34,7 +34,7 @@ class OneFile:
         named = with_names(results, os.path.dirname(self.journal) if self.journal else os.getcwd())
         sys.stdout.flush()
         with atomic_write(self._path) if self._path else nullcontext(sys.stdout.buffer) as file:
-            WRITERS[self._format](named, self._markup, file)
+            WRITERS[self._format](named, self._extra, file)
             file.flush()
 
 
@@ -47,7 +47,7 @@ def destination_for(
     format: str | None,
     photos: list[str],
     root: str,
-    markup: Markup,
+    extra: Columns,
     overwrite: bool,
 ) -> OneFile | PtsFolder:
     """Without a format the suffix tells, and a path with none is a folder."""
@@ -59,9 +59,11 @@ def destination_for(
             raise ValueError(f"{path}: use one of {known}, or a folder for .pts files")
         format = suffix or ("csv" if _is_stream(target) else "pts")
     if format in WRITERS:
-        return OneFile(target, format, markup, overwrite)
+        return OneFile(target, format, extra, overwrite)
     if format != "pts":
         raise ValueError(f"the format must be one of {', '.join(WRITERS)} or pts, not {format!r}")
     if target is None or (target.exists() and not target.is_dir()):
         raise ValueError(".pts files need a folder; give -o FOLDER")
+    if extra.names:
+        raise ValueError(".pts files hold only points; for more columns, write a .csv file")
     return PtsFolder(target, photos, root, overwrite)

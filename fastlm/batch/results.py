@@ -2,6 +2,7 @@
 
 import functools
 import json
+import math
 import os
 import re
 import shutil
@@ -14,12 +15,13 @@ from typing import IO
 
 import numpy as np
 
+from fastlm.faces.columns import GROUPS, PIXELS, SHARE, Columns, no_faces
+from fastlm.faces.mesh import is_mesh
 from fastlm.faces.result import Faces
 from fastlm.io.annotations.records import image_name
 from fastlm.io.annotations.table import BOX_COLUMNS, guard_name, point_columns
 from fastlm.markup import Markup
 
-_PIXELS, _SHARE = "%.2f", "%.4f"
 _NEEDS_QUOTES = re.compile(r'[",;|\t\r\n]')
 
 
@@ -31,8 +33,8 @@ class Result:
     ----------
     path : str
         Absolute.
-    table : (n, 5 + 3 * landmarks) float32
-        Each face's score, box, points and confidences.
+    table : (n, 6 + 3 * landmarks) float32
+        Each face's score, box, points, confidences and detection score (or NaN).
     markup : Markup
     error : str
         Why the photo failed; otherwise empty.
@@ -47,7 +49,8 @@ class Result:
     def for_each(cls, paths: list[str], faces: Faces) -> list["Result"]:
         """Share out the faces of a batch."""
         points = faces.points.reshape(len(faces), 2 * faces.markup.n_points)
-        columns = faces.scores[:, None], faces.boxes, points, faces.confidence
+        detection = GROUPS["detection_score"].read(faces)[1]
+        columns = faces.scores[:, None], faces.boxes, points, faces.confidence, detection
         table = np.concatenate(columns, 1, dtype=np.float32)
         edges = faces.image_index.searchsorted(range(len(paths) + 1)).tolist()
         return [
@@ -56,7 +59,7 @@ class Result:
 
     @classmethod
     def from_bytes(cls, path: str, table: bytes, markup: Markup, error: str = "") -> "Result":
-        rows = np.frombuffer(table, np.float32).reshape(-1, 5 + 3 * markup.n_points)
+        rows = np.frombuffer(table, np.float32).reshape(-1, 6 + 3 * markup.n_points)
         return cls(path, rows, markup, error)
 
     @property
@@ -68,12 +71,13 @@ class Result:
     def faces(self) -> Faces:
         """As `Model.align` gives them."""
         table, count = self.table, self.markup.n_points
-        points = table[:, 5:-count].reshape(-1, count, 2)
-        boxes, scores, confidence = table[:, 1:5], table[:, 0], table[:, -count:]
+        points = table[:, 5 : -1 - count].reshape(-1, count, 2).copy()
+        boxes, scores, confidence = table[:, 1:5], table[:, 0], table[:, -1 - count : -1]
         index = np.zeros(len(table), np.int64)
-        return Faces(
-            points.copy(), boxes.copy(), scores.copy(), confidence.copy(), index, self.markup
-        )
+        faces = Faces(points, boxes.copy(), scores.copy(), confidence.copy(), index, self.markup)
+        if not (len(table) and math.isnan(table[0, -1])):
+            faces.detection_scores = table[:, -1].copy()
+        return faces
 
 
 Named = Iterable[tuple[str, Result]]
@@ -100,67 +104,91 @@ def _cell(name: str) -> str:
     return '"' + name.replace('"', '""') + '"' if _NEEDS_QUOTES.search(name) else name
 
 
-def _write_csv(results: Named, markup: Markup, file: IO[bytes]) -> None:
-    columns = [*BOX_COLUMNS, *point_columns(markup.n_points)]
-    file.write(f"image,status,face,score,{','.join(columns)}\n".encode())
+def _write_csv(results: Named, extra: Columns, file: IO[bytes]) -> None:
+    columns = [*BOX_COLUMNS, *point_columns(extra.markup.n_points)]
+    file.write(f"image,status,face,score,{','.join(extra.header + columns)}\n".encode())
     # One template for the whole row is several times faster than the csv module.
-    template = ",".join(["%s,ok,%d", _SHARE, *[_PIXELS] * len(columns)]) + "\n"
-    blanks = "," * (2 + len(columns))
+    template = ",".join(["%s,ok,%d", f"{SHARE}%s", *[PIXELS] * len(columns)]) + "\n"
+    blanks = "," * (2 + len(extra.header) + len(columns))
     for name, result in results:
         cell, rows = _cell(name), result.table[:, : 1 + len(columns)].tolist()
-        text = "".join(template % (cell, face, *row) for face, row in enumerate(rows))
+        more = extra.cells(result.faces) if extra.names else [""] * len(rows)
+        text = "".join(
+            template % (cell, face, row[0], more[face], *row[1:]) for face, row in enumerate(rows)
+        )
         file.write((text or f"{cell},{result.status}{blanks}\n").encode(errors="backslashreplace"))
 
 
-def _json_objects(results: Named, markup: Markup) -> Iterator[bytes]:
+def _nested(extra: Columns) -> Columns:
+    """Return what JSON and NPZ hold beyond a result's table: a mesh's depth too, unasked."""
+    groups = [group for group in extra.names if group != "detection_score"]
+    return Columns(extra.markup, groups + ["depth"] * is_mesh(extra.markup))
+
+
+def _json_objects(results: Named, extra: Columns) -> Iterator[bytes]:
     def listed(item: str, count: int) -> str:
         return f"[{','.join([item] * count)}]"
 
+    extra, count = _nested(extra), extra.markup.n_points
     template = (
-        f'{{"score":{_SHARE},"box":{listed(_PIXELS, 4)},'
-        f'"points":{listed(listed(_PIXELS, 2), markup.n_points)},'
-        f'"confidence":{listed(_SHARE, markup.n_points)}}}'
+        f'{{"score":{SHARE},"box":{listed(PIXELS, 4)},"points":{listed(listed(PIXELS, 2), count)},'
+        f'"confidence":{listed(SHARE, count)},"detection_score":{SHARE}'
     )
+    for group, names in extra.names.items():
+        style = GROUPS[group].style
+        pairs = ",".join(f'"{name}":{style}' for name in names)
+        template += f',"{group}":' + (listed(style, count) if group == "depth" else f"{{{pairs}}}")
+    template += "}"
     for name, result in results:
-        faces = ",".join(template % tuple(row) for row in result.table.tolist())
+        table = result.table
+        if extra.names and len(table):
+            table = np.hstack([table, *extra.values(result.faces).values()])
+        faces = ",".join(template % tuple(row) for row in table.tolist()).replace(":nan", ":null")
         yield (
             f'{{"image":{json.dumps(name)},"status":"{result.status}",'
             f'"error":{json.dumps(result.error or None)},"faces":[{faces}]}}'
         ).encode()
 
 
-def _write_lines(results: Named, markup: Markup, file: IO[bytes]) -> None:
-    file.writelines(line + b"\n" for line in _json_objects(results, markup))
+def _write_lines(results: Named, extra: Columns, file: IO[bytes]) -> None:
+    file.writelines(line + b"\n" for line in _json_objects(results, extra))
 
 
-def _write_json(results: Named, markup: Markup, file: IO[bytes]) -> None:
+def _write_json(results: Named, extra: Columns, file: IO[bytes]) -> None:
     file.write(b"[")
-    for number, line in enumerate(_json_objects(results, markup)):
+    for number, line in enumerate(_json_objects(results, extra)):
         file.write((b",\n" if number else b"\n") + line)
     file.write(b"\n]\n")
 
 
-def _write_npz(results: Named, markup: Markup, file: IO[bytes]) -> None:
+def _write_npz(results: Named, extra: Columns, file: IO[bytes]) -> None:
     """`np.savez` would need every face in memory, so each column waits in a temporary file."""
-    blank = Result.from_bytes("", b"", markup).faces
-    columns = "points", "boxes", "scores", "confidence", "image_index"
-    names, statuses, n_faces = [], [], 0
+
+    def arrays(faces: Faces, detection: np.ndarray) -> dict[str, np.ndarray]:
+        own = "points", "boxes", "scores", "confidence", "image_index"
+        columns = {name: getattr(faces, name) for name in own}
+        return {**columns, "detection_scores": detection, **extra.values(faces)}
+
+    extra = _nested(extra)
+    blank = arrays(no_faces(extra.markup), np.empty(0, np.float32))
+    texts = {f"{group}_names": names for group, names in extra.names.items() if group != "depth"}
+    texts["images"], texts["status"], n_faces = [], [], 0
     with ExitStack() as stack:
-        spools = {column: stack.enter_context(tempfile.TemporaryFile()) for column in columns}
+        spools = {column: stack.enter_context(tempfile.TemporaryFile()) for column in blank}
         for index, (name, result) in enumerate(results):
-            faces = result.faces
-            faces.image_index += index
-            for column, spool in spools.items():
-                spool.write(getattr(faces, column).tobytes())
-            names.append(name)
-            statuses.append(result.status)
+            if faces := result.faces:
+                faces.image_index += index
+                for column, values in arrays(faces, result.table[:, -1]).items():
+                    spools[column].write(values.tobytes())
+            texts["images"].append(name)
+            texts["status"].append(result.status)
             n_faces += len(faces)
         archive = stack.enter_context(zipfile.ZipFile(file, "w"))
-        for column, texts in ("images", names), ("status", statuses):
+        for column, words in texts.items():
             with archive.open(f"{column}.npy", "w", force_zip64=True) as entry:
-                np.save(entry, texts)
+                np.save(entry, words)
         for column, spool in spools.items():
-            header = np.lib.format.header_data_from_array_1_0(getattr(blank, column))
+            header = np.lib.format.header_data_from_array_1_0(blank[column])
             header["shape"] = n_faces, *header["shape"][1:]
             with archive.open(f"{column}.npy", "w", force_zip64=True) as entry:
                 np.lib.format.write_array_header_1_0(entry, header)
@@ -168,7 +196,7 @@ def _write_npz(results: Named, markup: Markup, file: IO[bytes]) -> None:
                 shutil.copyfileobj(spool, entry)
 
 
-WRITERS: dict[str, Callable[[Named, Markup, IO[bytes]], None]] = {
+WRITERS: dict[str, Callable[[Named, Columns, IO[bytes]], None]] = {
     "csv": _write_csv,
     "jsonl": _write_lines,
     "json": _write_json,

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 import fastlm
-from fastlm.cli.options import PATH, model_option, overwrite_option, threads_option
+from fastlm.cli.options import PATH, columns_option, model_option, overwrite_option, threads_option
 
 
 @click.command()
@@ -24,12 +24,30 @@ from fastlm.cli.options import PATH, model_option, overwrite_option, threads_opt
     type=click.Choice(["csv", "jsonl", "json", "npz", "pts"], case_sensitive=False),
     help="By default, the output's suffix tells.",
 )
+@columns_option
 @model_option
 @click.option("--boxes", type=PATH, help="Align these boxes, a table of image,x0,y0,x1,y1.")
 @click.option("--yunet", type=PATH, help="Find the faces with this YuNet .onnx file.")
 @click.option("--min-size", type=float, metavar="PIXELS", help="The smallest face to look for.")
+@click.option("--largest", is_flag=True, help="Keep only the largest face of each photo.")
+@click.option(
+    "--min-score",
+    type=float,
+    default=0.0,
+    metavar="SCORE",
+    help="Leave out faces whose landmarks score less, from 0 to 1.",
+)
 @click.option("--overlays", type=PATH, help="Draw the landmarks on copies in this folder.")
-@click.option("--crops", type=PATH, help="Save aligned 112x112 faces in this folder.")
+@click.option("--crops", type=PATH, help="Save aligned faces in this folder.")
+@click.option(
+    "--crop-size", type=int, metavar="PIXELS", help="By default 112, or the template's own size."
+)
+@click.option(
+    "--crop-template",
+    type=click.Choice(["arcface", "dlib", "ffhq"], case_sensitive=False),
+    help="Place the face in a crop as this library or data set does.",
+)
+@click.option("--blur", type=PATH, help="Save copies with every face hidden in this folder.")
 @click.option("--resume", is_flag=True, help="Finish an interrupted run.")
 @click.option("--scheduler", metavar="ADDRESS", help="Do the work on this Dask cluster.")
 @threads_option
@@ -41,6 +59,8 @@ def align(
     boxes: Path | None,
     yunet: Path | None,
     min_size: float | None,
+    largest: bool,
+    min_score: float,
     scheduler: str | None,
     **saving: Any,
 ) -> None:
@@ -69,6 +89,8 @@ def align(
             boxes=boxes,
             detector=detector,
             min_size=min_size,
+            largest=largest,
+            min_score=min_score,
             client=client,
             progress=output is not None or not sys.stdout.isatty(),
         )

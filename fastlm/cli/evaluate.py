@@ -75,11 +75,13 @@ def evaluate(
     errors = report.errors
     for path, face in zip(pictures, (-errors).argsort(kind="stable"), strict=False):
         row = int(report.rows[face])
-        write_image(_overlay(model, dataset[row], errors[face]), path)
+        write_image(_overlay(model, dataset[row], report.markup.name, errors[face]), path)
         click.echo(f"{path}: {errors[face]:.2f}% on {dataset.origin(row)}", err=True)
 
 
-def _overlay(model: "fastlm.Model", row: "fastlm.Dataset", error: float) -> "Image.Image":
+def _overlay(
+    model: "fastlm.Model", row: "fastlm.Dataset", markup: str, error: float
+) -> "Image.Image":
     """Draw the result for a data set of one row."""
     import numpy as np
 
@@ -88,5 +90,5 @@ def _overlay(model: "fastlm.Model", row: "fastlm.Dataset", error: float) -> "Ima
     boxes = row.boxes
     if boxes is None or np.isnan(boxes).any():
         boxes = model.default_boxes(row.images, row.points)
-    points = model.align(row.images[0], boxes).points
-    return draw(row.images[0], points, model.markup, boxes, [f"{error:.1f}%"])
+    faces = model.align(row.images[0], boxes).to_markup(markup)
+    return draw(row.images[0], faces.points, faces.markup, boxes, [f"{error:.1f}%"])

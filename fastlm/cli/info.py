@@ -12,7 +12,10 @@ import fastlm
 @click.command()
 @click.argument("model_name", metavar="[MODEL]", default="face68")
 def info(model_name: str) -> None:
-    """Describe a model (by default face68) and this installation."""
+    """Describe a model and its terms of use, and this installation.
+
+    MODEL is a model file, or face68 (the default), face478, face68-sparse or face68-clm.
+    """
     from fastlm.kernels.runtime.jit import get_threads
 
     model = fastlm.load(model_name)
@@ -25,12 +28,21 @@ def info(model_name: str) -> None:
         ("parts", ", ".join(markup.parts)),
         ("without boxes", "finds faces" if model.finds_faces else "aligns whole images"),
         *(("trained by" if key == "fastlm" else key, fact) for key, fact in model.info.items()),
+        *([("detector", _detector_terms(model.detector_name))] if model.finds_faces else []),
         ("installed", f"fastlm {fastlm.__version__}, {', '.join(libraries)}"),
         ("python", f"{platform.python_version()} on {platform.system()} {platform.machine()}"),
         ("threads", get_threads()),
     ]
     for name, fact in facts:
         click.echo(f"{_plain(name):14} {_plain(fact) or '-'}")
+
+
+def _detector_terms(name: str) -> str:
+    from fastlm.io.archive import BUNDLED_FOLDER, read_archive
+
+    path = BUNDLED_FOLDER / f"detector-{name}.flm"
+    terms = read_archive(path, "detector")[0]["terms"] if path.exists() else "Not installed"
+    return f"{path.name}. {terms}"
 
 
 def _plain(fact: object) -> str:

@@ -26,7 +26,15 @@ model_option = click.option(
     "model_name",
     default="face68",
     metavar="MODEL",
-    help="A model file, or face68 (the default), face68-sparse or face68-clm.",
+    help="A model file, or face68 (the default), face478 (a 3-D mesh, and the one that is free"
+    " for commercial use), face68-sparse or face68-clm.",
+)
+columns_option = click.option(
+    "--columns",
+    multiple=True,
+    metavar="LIST",
+    help="Also write these, such as pose,measures. face478 has expressions and depth too, and"
+    " align has detection_score.",
 )
 threads_option = click.option(
     "--threads",

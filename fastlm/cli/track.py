@@ -10,10 +10,11 @@ from typing import IO, TYPE_CHECKING
 import click
 
 import fastlm
-from fastlm.cli.options import PATH, model_option, overwrite_option, threads_option
+from fastlm.cli.options import PATH, columns_option, model_option, overwrite_option, threads_option
 from fastlm.io.output import AnyPath, check_output
 
 if TYPE_CHECKING:
+    from fastlm.faces.columns import Columns
     from fastlm.faces.result import Faces
     from fastlm.io.video import Video, Window
     from fastlm.markup import Markup
@@ -34,9 +35,12 @@ _STANDARD_OUTPUT = Path("-")
     " Give it twice for both.",
 )
 @click.option("--show", is_flag=True, help="Open a window, as happens without -o. Q stops.")
+@columns_option
 @model_option
 @click.option("--yunet", type=PATH, help="Find the faces with this YuNet .onnx file.")
 @click.option("--min-size", type=float, metavar="PIXELS", help="The smallest face to look for.")
+@click.option("--blur", is_flag=True, help="Hide every face in the video and the window.")
+@click.option("--draw", is_flag=True, help="With --blur, draw the landmarks too.")
 @click.option("--no-smooth", is_flag=True, help="Leave the points unfiltered.")
 @threads_option
 @overwrite_option
@@ -44,9 +48,12 @@ def track(
     source: str,
     outputs: tuple[Path, ...],
     show: bool,
+    columns: tuple[str, ...],
     model_name: str,
     yunet: Path | None,
     min_size: float | None,
+    blur: bool,
+    draw: bool,
     no_smooth: bool,
     overwrite: bool,
 ) -> None:
@@ -61,11 +68,16 @@ def track(
     bundled = Path(fastlm.__file__).with_name("models").iterdir()
     inputs: list[AnyPath | None] = [source, model_name, yunet, *bundled]
     table_path, video_path = _sort_outputs(outputs, inputs, overwrite)
+    if blur and table_path and not (video_path or show):
+        raise click.UsageError("--blur needs a video to write: give -o FILE.mp4")
     model, detector = fastlm.load(model_name), None
     if yunet:
         from fastlm.detection.yunet import YuNet
 
         detector = YuNet(yunet)
+    if columns and not table_path:
+        raise click.UsageError("--columns needs a table: give -o FILE.csv")
+    extra = _columns(model.markup, columns)
     tracker = fastlm.Tracker(model, smooth=not no_smooth, detector=detector, min_size=min_size)
     with ExitStack() as stack:
         video = stack.enter_context(Video(source))
@@ -74,7 +86,7 @@ def track(
         if table_path and table_path != _STANDARD_OUTPUT:
             table = stack.enter_context(atomic_write(table_path, "w"))
         record = stack.enter_context(write_video(video_path, video.fps)) if video_path else None
-        fault = _run(tracker, video, table, record, window)
+        fault = _run(tracker, video, table, extra, record, window, blur, draw or not blur)
     if fault:
         raise fault
 
@@ -106,29 +118,33 @@ def _run(
     tracker: "Tracker",
     video: "Video",
     table: IO[str] | None,
+    extra: "Columns",
     record: Callable[[object, float], None] | None,
     window: "Window | None",
+    blur: bool,
+    draw: bool,
 ) -> OSError | None:
     """Track to the end. A fault of the source is returned, so that the work before it is kept."""
     from tqdm import tqdm
 
     from fastlm.io.video import CameraError, DamagedVideoError
 
-    markup = tracker.model.markup
     if table:
-        table.write(_header(markup))
+        table.write(_header(extra))
     n_frames = n_with_faces = 0
     fault: OSError | None = None
     hidden = True if table and table.isatty() else None  # None hides it unless on a terminal
     try:
         for image, time in tqdm(video, total=video.n_frames, unit="frame", disable=hidden):
-            faces = tracker.update(image, time)
+            faces, shown = (
+                tracker.blur(image, time) if blur else (tracker.update(image, time), image)
+            )
             if table:
-                table.write(_rows(n_frames, time, faces))
+                table.write(_rows(n_frames, time, faces, extra))
                 if video.live:
                     table.flush()
             n_frames, n_with_faces = n_frames + 1, n_with_faces + bool(faces)
-            picture = faces.draw(image) if record or window else None
+            picture = faces.draw(shown) if draw and (record or window) else shown
             if record:
                 record(picture, time)
             if window:
@@ -146,24 +162,34 @@ def _run(
     return fault
 
 
-def _header(markup: "Markup") -> str:
+def _columns(markup: "Markup", asked: tuple[str, ...]) -> "Columns":
+    """The pose is written unasked."""
+    from fastlm.faces.columns import Columns
     from fastlm.faces.pose import has_pose
+
+    extra = Columns(markup, [*asked, *["pose"] * has_pose(markup)])
+    if "detection_score" in extra.names:
+        raise ValueError("tracked faces have no detection_score: they are followed, not detected")
+    return extra
+
+
+def _header(extra: "Columns") -> str:
     from fastlm.io.annotations.table import BOX_COLUMNS, point_columns
 
-    angles = ["yaw", "pitch", "roll"] if has_pose(markup) else []
-    columns = "frame", "time", "id", "score", *angles, *BOX_COLUMNS, *point_columns(markup.n_points)
-    return ",".join(columns) + "\n"
+    points = point_columns(extra.markup.n_points)
+    return ",".join(["frame", "time", "id", "score", *extra.header, *BOX_COLUMNS, *points]) + "\n"
 
 
-def _rows(frame: int, time: float, faces: "Faces") -> str:
+def _rows(frame: int, time: float, faces: "Faces", extra: "Columns") -> str:
     """Write a row for each face, or one with empty cells if there is none."""
     import numpy as np
 
-    from fastlm.faces.pose import has_pose
-
-    angles = [faces.pose()] if has_pose(faces.markup) else []
-    points = faces.points.reshape(len(faces), 2 * faces.markup.n_points)
-    numbers = np.column_stack([faces.ids, faces.scores, *angles, faces.boxes, points])  # type: ignore[list-item]
-    start, template = f"{frame},{time:.4f}", ",%d,%.4f" + ",%.2f" * (numbers.shape[1] - 2)
-    rows = [template % tuple(row) for row in numbers.tolist()] or ["," * numbers.shape[1]]
-    return "".join(f"{start}{row}\n" for row in rows)
+    count = 2 * faces.markup.n_points
+    numbers = [faces.ids, faces.scores, faces.boxes, faces.points.reshape(len(faces), count)]
+    table, template = np.column_stack(numbers).tolist(), ",%d,%.4f%s" + ",%.2f" * (4 + count)  # type: ignore[arg-type]
+    rows = [
+        template % (*row[:2], cells, *row[2:])
+        for row, cells in zip(table, extra.cells(faces), strict=True)
+    ]
+    start, blank = f"{frame},{time:.4f}", "," * (6 + len(extra.header) + count)
+    return "".join(f"{start}{row}\n" for row in rows or [blank])

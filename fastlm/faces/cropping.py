@@ -9,10 +9,11 @@ from PIL import Image, ImageFilter, ImageStat
 from fastlm.core.boxes import check_points
 from fastlm.core.checks import check_count
 from fastlm.core.levels import eight_bit
+from fastlm.faces.mesh import is_mesh, to_ibug68
 from fastlm.faces.templates import template_for
 from fastlm.io.images import as_array, check_channels, is_array
 from fastlm.kernels.image.colour_crop import shrink_colour, warp_colour
-from fastlm.markup import Markup
+from fastlm.markup import FACE68, Markup
 
 MAX_SIZE, MAX_PADDING = 4096, 10
 _MARGIN = 3  # patch pixels around a crop's footprint
@@ -53,6 +54,8 @@ def aligned_crops(
         raise ValueError(f"padding must be above -0.5 and at most {MAX_PADDING}, not {padding}")
     check_channels(channels)
     check_points(points)
+    if template.from_68 and is_mesh(markup):
+        points, markup = to_ibug68(points, np.ones_like(points[..., 0]))[0], FACE68
     owners = image_index.tolist()
     if not isinstance(image, list | tuple) and getattr(image, "ndim", 0) != 4:
         if len(set(owners)) > 1:

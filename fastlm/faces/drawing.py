@@ -13,6 +13,8 @@ from fastlm.io.images import as_rgb8
 from fastlm.markup import Markup
 
 _LINE, _DOT, _BOX = (0, 220, 120), (255, 255, 255), (255, 190, 0)
+_DENSE = 200  # landmarks, from which dots of the usual size would hide the face
+_ROOM = 4  # a mesh has dots from this many pixels times the root of their number
 
 
 def draw(
@@ -59,7 +61,11 @@ def draw(
         if boxes is not None and not (isinstance(boxes, np.ndarray) and np.isnan(boxes[row]).all()):
             frame = as_boxes(boxes[row])[0].clip(-reach, reach)
             pen.rectangle(frame.round().tolist(), outline=_BOX, width=width)
-        _draw_shape(pen, shape.round(), markup, width, round(size / 110))
+        if markup.outlines and markup.n_points > _DENSE:
+            _draw_mesh(pen, shape.round(), markup, size)
+        else:
+            _draw_lines(pen, shape.round(), markup, width)
+            _draw_dots(pen, shape.round(), max(round(size / 110), 0 if markup.outlines else 2))
         if labels is not None:
             height = max(11, round(size / 9))
             corner = (max(float(frame[0]), 0), max(float(frame[1]) - 1.3 * height, 0))
@@ -68,23 +74,28 @@ def draw(
     return picture
 
 
-def _draw_shape(
-    pen: ImageDraw.ImageDraw, shape: np.ndarray, markup: Markup, width: int, radius: int
-) -> None:
-    known = ~np.isnan(shape[:, 0])
-    spots = shape.tolist()
+def _draw_mesh(pen: ImageDraw.ImageDraw, shape: np.ndarray, markup: Markup, size: float) -> None:
+    """Draw fine dots under the outlines, or the outlines alone on a small face."""
+    if size >= _ROOM * markup.n_points**0.5:
+        _draw_dots(pen, shape, int(size / 250))
+    _draw_lines(pen, shape, markup, max(1, round(size / 250)))
+
+
+def _draw_lines(pen: ImageDraw.ImageDraw, shape: np.ndarray, markup: Markup, width: int) -> None:
+    known, spots = (~np.isnan(shape[:, 0])).tolist(), shape.tolist()
     for outline in markup.outlines:
         for start, end in pairwise(outline):
             if known[start] and known[end]:
                 pen.line([*spots[start], *spots[end]], _LINE, width)
-    if not markup.outlines:
-        radius = max(radius, 2)
-    for x, y in shape[known].tolist():
-        if radius:
-            rim = _LINE if radius > 1 else None
-            pen.ellipse([x - radius, y - radius, x + radius, y + radius], _DOT, rim)
-        else:
-            pen.point((x, y), _DOT)
+
+
+def _draw_dots(pen: ImageDraw.ImageDraw, shape: np.ndarray, radius: int) -> None:
+    spots = shape[~np.isnan(shape[:, 0])]
+    if not radius:
+        return pen.point(spots.ravel().tolist(), _DOT)
+    rim = _LINE if radius > 1 else None
+    for x, y in spots.tolist():
+        pen.ellipse([x - radius, y - radius, x + radius, y + radius], _DOT, rim)
 
 
 def plot_ced(

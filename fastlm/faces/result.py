@@ -8,6 +8,7 @@ import numpy as np
 
 from fastlm.core.checks import check_choice
 from fastlm.faces import mesh
+from fastlm.faces.measures import measures
 from fastlm.markup import FACE68, Markup
 
 if TYPE_CHECKING:
@@ -65,11 +66,12 @@ class Faces:
 
     @staticmethod
     def concatenate(parts: Sequence["Faces"]) -> "Faces":
-        """Join one or more results of the same model."""
-        columns: dict[str, Any] = {
-            name: np.concatenate([getattr(part, name) for part in parts])
-            for name in parts[0]._columns()
-        }
+        """Join one or more results of the same model. What some faces lack becomes None."""
+        parts = [part for part in parts if part] or parts
+        columns: dict[str, Any] = {}
+        for name in parts[0]._columns():
+            pieces = [getattr(part, name) for part in parts]
+            columns[name] = None if any(each is None for each in pieces) else np.concatenate(pieces)
         return replace(parts[0], **columns)
 
     def part(self, name: str) -> np.ndarray:
@@ -95,6 +97,16 @@ class Faces:
             return self
         points, confidence = mesh.to_ibug68(self.points, self.confidence)
         return replace(self, points=points, confidence=confidence, markup=FACE68)
+
+    def measures(self) -> dict[str, np.ndarray]:
+        """Return how open the eyes and the mouth are, and the gaze, by name, each (n,) float32.
+
+        "left_eye_opening", "right_eye_opening" and "mouth_opening" are a mean height over a width.
+        The 478 points are first turned to face the camera, and also give "gaze_right" and
+        "gaze_up": how far the irises lie from the middle of the eyes, in widths of an eye.
+        Left and right are the image's.
+        """
+        return measures(self.points, self.markup)
 
     def expressions(self) -> dict[str, np.ndarray]:
         """Return MediaPipe's 52 blendshape scores by name, each (n,) float32 from 0 to 1.
@@ -149,6 +161,20 @@ class Faces:
 
         points, index = self.points, self.image_index
         return aligned_crops(image, points, index, self.markup, size, padding, channels, template)
+
+    def blur(self, image: Any, channels: str = "rgb") -> Any:
+        """Return a copy of the image, as an array, with these faces hidden beyond recognition.
+
+        Parameters
+        ----------
+        image : image, or the list of images given to `align_batch`
+            A list gives a list. The copy of an array has its shape and type.
+        channels : {"rgb", "bgr"}
+            The order of the colours, both of an array and of the copy.
+        """
+        from fastlm.faces.blur import blurred
+
+        return blurred(self, image, channels)
 
     def pose(self) -> np.ndarray:
         """Return each head's yaw, pitch and roll in degrees, as (n, 3) float32.

@@ -4,6 +4,8 @@ from functools import lru_cache
 
 import numpy as np
 
+from fastlm.faces import mesh
+from fastlm.faces.measures import rings_of
 from fastlm.faces.pose import MEAN_FACE, STIFF, has_pose
 from fastlm.kernels.shape.one_euro import one_euro
 from fastlm.markup import Markup
@@ -45,7 +47,7 @@ class ShapeFilter:
 @lru_cache(8)
 def _gauges(markup: Markup) -> tuple[np.ndarray, ...]:
     """Return the limits, rings, stiff and weights that `one_euro` takes."""
-    closed = [line[:-1] for line in markup.outlines if len(line) > 4 and line[0] == line[-1]]
+    closed = rings_of(markup)
     rings = np.zeros((len(closed), 1 + max(map(len, closed), default=0)), np.int64)
     for row, ring in zip(rings, closed, strict=True):
         row[: 1 + len(ring)] = len(ring), *ring
@@ -53,5 +55,6 @@ def _gauges(markup: Markup) -> tuple[np.ndarray, ...]:
     limits = np.array([_POINT, _TURN, *(_EYE if corners & {*r} else _OUTLINE for r in closed)])
     if not has_pose(markup):
         return limits, rings, np.zeros(0, np.int64), np.zeros((3, 0))
-    weights = np.linalg.pinv(MEAN_FACE - MEAN_FACE.mean(0))
-    return limits, rings, np.array(STIFF, np.int64), np.ascontiguousarray(weights)
+    stiff, face = mesh.stiff_face() if mesh.is_mesh(markup) else (np.array(STIFF), MEAN_FACE)
+    weights = np.linalg.pinv(face - face.mean(0, np.float64))
+    return limits, rings, stiff.astype(np.int64), np.ascontiguousarray(weights)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastlm.faces.mesh import is_mesh
 from fastlm.markup import FACE68, Markup
 
 Similarity = tuple[complex, complex]
@@ -96,13 +97,14 @@ class Template(NamedTuple):
     size: int
     padding: float = 0.0
     reflects: bool = False
+    from_68: bool = False  # its source places a face by the 68 points, so a mesh gives those
 
 
 _TEMPLATES = {
     None: Template(_scaled_arcface, 112),
     "arcface": Template(_arcface, 112),
-    "dlib": Template(_dlib, 150, 0.25),
-    "ffhq": Template(_ffhq, 1024, reflects=True),
+    "dlib": Template(_dlib, 150, 0.25, from_68=True),
+    "ffhq": Template(_ffhq, 1024, reflects=True, from_68=True),
 }
 
 
@@ -114,9 +116,10 @@ def template_for(name: str | None, markup: Markup, size: int | None) -> Template
         raise ValueError(
             f"aligned crops need eyes, a nose and a mouth, which the markup {markup.name!r} lacks"
         )
-    if name == "dlib" and (markup.name, markup.n_points) != (FACE68.name, FACE68.n_points):
+    has_68 = is_mesh(markup) or (markup.name, markup.n_points) == (FACE68.name, FACE68.n_points)
+    if name == "dlib" and not has_68:
         raise ValueError(
-            f"the template 'dlib' needs the 68 points, not {markup.name!r}; use face68"
+            f"the template 'dlib' needs the 68 points, not {markup.name!r}; use face68 or face478"
         )
     if name == "arcface" and size and size % 112 and size % 128:
         raise ValueError(
