@@ -102,6 +102,34 @@ class Batch:
         self.model.align_batch(self.photos * 50, [BOX] * 10_000)
 
 
+class Mesh:
+    """face478 on one thread."""
+
+    def setup(self):
+        fastlm.set_threads(1)
+        self.photos = list(astronaut()[None, :256].repeat(200, 0))
+        self.model = fastlm.load("face478")
+        self.faces = self.model.align_batch(self.photos, [BOX] * 200)
+
+    def time_one_face(self):
+        self.model.align(self.photos[0], BOX)
+
+    def time_200_faces(self):
+        self.model.align_batch(self.photos, [BOX] * 200)
+
+    def time_200_depths(self):
+        return self.faces.depth
+
+    def time_200_poses(self):
+        self.faces.pose()
+
+    def time_200_measures(self):
+        self.faces.measures()
+
+    def time_200_as_68_points(self):
+        self.faces.to_markup("ibug68")
+
+
 class Start:
     repeat, rounds = 3, 1
 

@@ -26,7 +26,7 @@ def distances(first, second):
 
 def test_landmarks_lie_on_the_astronauts_face(any_model, astronaut):
     faces = any_model.align(astronaut, BOX)
-    assert faces.points.shape == (1, 68, 2)
+    assert faces.points.shape == (1, any_model.markup.n_points, 2)
     assert faces.points.dtype == np.float32
     centres = [faces.part(name)[0].mean(0) for name in ("left_eye", "right_eye", "mouth")]
     assert distances(np.array(centres), [[203, 101], [247, 104], [224, 146]]).max() < 4
@@ -44,8 +44,10 @@ def test_confidence_falls_under_occlusion(any_model, astronaut):
     covered = astronaut.copy()
     covered[132:165, 195:255] = astronaut[300:333, 100:160]
     before, after = (any_model.align(image, BOX).confidence[0] for image in (astronaut, covered))
-    assert after[48:].mean() < before[48:].mean() - 0.3
-    assert after[36:48].mean() > after[48:].mean() + 0.3
+    parts = any_model.markup.parts
+    mouth, eyes = list(parts["mouth"]), [*parts["left_eye"], *parts["right_eye"]]
+    assert after[mouth].mean() < before[mouth].mean() - 0.3
+    assert after[eyes].mean() > after[mouth].mean() + 0.3
 
 
 def with_palette(rgb):
@@ -131,6 +133,7 @@ def test_a_rolled_face_is_recovered(astronaut, degrees):
 
 
 def test_refine_follows_any_roll(any_model, astronaut, clean):
+    clean = clean if any_model.markup == clean.markup else any_model.align(astronaut, BOX)
     upside_down = any_model.refine(astronaut[::-1, ::-1], 511 - clean.points + 2)
     assert distances(511 - upside_down.points, clean.points).mean() < 2
 
@@ -141,9 +144,9 @@ def test_no_faces_give_empty_arrays(any_model, astronaut):
     for faces in (
         *results,
         any_model.align_batch([], []),
-        any_model.refine(blank, np.empty((0, 68, 2))),
+        any_model.refine(blank, np.empty((0, any_model.markup.n_points, 2))),
     ):
-        assert faces.points.shape == (0, 68, 2)
+        assert faces.points.shape == (0, any_model.markup.n_points, 2)
         assert faces.boxes.shape == (0, 4)
         assert faces.scores.shape == faces.image_index.shape == (0,)
 
@@ -218,7 +221,7 @@ sides = st.floats(1, 300) | st.floats(1, 4e6)
 def test_any_image_and_box_give_finite_results(any_model, size, n_channels, dtype, steps, boxes):
     image = np.random.default_rng(0).integers(256, size=size + n_channels).astype(dtype)
     faces = any_model.align(image[:: steps[0], :: steps[1]], boxes, box_format="xywh")
-    assert faces.points.shape == (len(boxes), 68, 2)
+    assert faces.points.shape == (len(boxes), any_model.markup.n_points, 2)
     assert np.isfinite(faces.points).all()
     assert ((faces.scores >= 0) & (faces.scores <= 1)).all()
 
@@ -228,6 +231,7 @@ def test_any_image_and_box_give_finite_results(any_model, size, n_channels, dtyp
     [
         ("face68", "", "corners", 3.37),
         ("face68", "ibug", "corners", 5.17),
+        ("face478", "", "corners", 4.6),
         ("face68-sparse", "", "corners", 4.20),
         ("face68-sparse", "lfpw", "pupils", 4.50),
         ("face68-clm", "lfpw", "pupils", 4.96),
@@ -240,6 +244,20 @@ def test_accuracy_on_300w(data_dir, name, folder, normaliser, documented):
     data = fastlm.read_dataset(data_dir / "300w/test" / folder, boxes=boxes)
     error = fastlm.evaluate(fastlm.load(name), data, normaliser=normaliser).mean
     assert error == pytest.approx(documented, rel=0.03)
+
+
+@pytest.mark.parametrize(("name", "points", "pose"), [("face478", 3.6, 7.0)])
+def test_accuracy_on_aflw2000(data_dir, name, points, pose):
+    from benches.peers import mesh
+
+    (fit, _, fit_truth), (test, bands, truth) = map(mesh.read_aflw, ("fit", "test"))
+    learned, fits = mesh.own_fits(name, fit), mesh.own_fits(name, test)
+    mapped = mesh.measuring_map(learned.points, fit.points).T @ fits.points
+    errors = fastlm.evaluation.compare(mapped, test.points, fastlm.markup.FACE68, "box").errors
+    by_band = [errors[bands == band].mean() for band in range(3)]
+    assert np.mean(by_band) == pytest.approx(points, rel=0.03)
+    turned = fits.rotations @ mesh.pose_offset(learned.rotations, fit_truth)
+    assert mesh.pose_errors(turned, truth).mean() == pytest.approx(pose, rel=0.03)
 
 
 @pytest.mark.parametrize("counts", [[1, 0, 0, 0, 0], [0, 0, 2, 1, 3], [2, 1, 0, 0, 1], [0] * 5])

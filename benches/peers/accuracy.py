@@ -119,7 +119,7 @@ def scores(data):
     for name in BUNDLED:
         for kind, boxes in ("official", data.boxes), ("shifted", rough):
             faces = fastlm.load(name).align_batch(data.images, boxes[:, None])
-            good = errors_of(faces.points, data.points) <= 10
+            good = errors_of(faces.to_markup("ibug68").points, data.points) <= 10
             bins = (faces.scores * 10).astype(int).clip(0, 9)
             gap = abs(np.bincount(bins, faces.scores - good)).sum() / len(good)
             area = roc_auc_score(good, faces.scores)

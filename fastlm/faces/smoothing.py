@@ -22,6 +22,8 @@ _TUNING = np.array(
 # How far the result may lie from the fit: a point, in RMS radii; the head's pose; and the height
 # over the width of an eye, and of other closed outlines such as lips, whose fits are noisier.
 _POINT, _TURN, _EYE, _OUTLINE = 0.12, np.radians(3.7), 0.047, 0.1
+# A mesh's pose rests on depths that are read from its fine shape, which lagging points distort.
+_MESH_POINT = 0.03
 
 
 class ShapeFilter:
@@ -52,7 +54,8 @@ def _gauges(markup: Markup) -> tuple[np.ndarray, ...]:
     for row, ring in zip(rings, closed, strict=True):
         row[: 1 + len(ring)] = len(ring), *ring
     corners = set(markup.eye_corners or range(markup.n_points))  # unnamed, any may be an eye
-    limits = np.array([_POINT, _TURN, *(_EYE if corners & {*r} else _OUTLINE for r in closed)])
+    reach = _MESH_POINT if mesh.is_mesh(markup) else _POINT
+    limits = np.array([reach, _TURN, *(_EYE if corners & {*r} else _OUTLINE for r in closed)])
     if not has_pose(markup):
         return limits, rings, np.zeros(0, np.int64), np.zeros((3, 0))
     stiff, face = mesh.stiff_face() if mesh.is_mesh(markup) else (np.array(STIFF), MEAN_FACE)

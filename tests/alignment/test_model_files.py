@@ -9,7 +9,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fastlm
-from fastlm.alignment import files
 from fastlm.alignment.files import BUNDLED
 from fastlm.io import archive
 
@@ -22,7 +21,7 @@ def test_saving_and_pickling_keep_a_model_whole(name, tmp_path, astronaut):
     model = fastlm.load(name)
     model.save(tmp_path / "model")
     assert (tmp_path / "model").stat().st_size <= 5_000_000
-    assert "research only" in model.info["terms"]
+    assert ("research only" in model.info["terms"]) == (name != "face478")
     for copy in fastlm.load(tmp_path / "model"), pickle.loads(pickle.dumps(model)):
         assert (copy.markup, copy.method, copy.info) == (model.markup, model.method, model.info)
         for boxes in BOX, None:
@@ -39,7 +38,7 @@ def rewritten(path, change):
 
 def test_a_newer_format_says_to_upgrade(tmp_path):
     def change(name, data):
-        return json.dumps({"format": 2}) if name == "header.json" else data
+        return json.dumps({"format": archive.FORMAT_VERSION + 1}) if name == "header.json" else data
 
     with pytest.raises(ValueError, match="upgrade fastlm"):
         fastlm.load(rewritten(tmp_path / "model", change))
@@ -58,7 +57,7 @@ def test_other_files_are_refused(tmp_path, monkeypatch):
     with pytest.raises(ValueError, match="not a fastlm model"):
         fastlm.load(tmp_path / "text")
     with pytest.raises(ValueError, match="detector"):
-        fastlm.load(FOLDER / "detector.flm")
+        fastlm.load(FOLDER / "detector-open.flm")
     monkeypatch.setattr(archive, "MAX_BYTES", 1000)
     with pytest.raises(ValueError, match="limit"):
         fastlm.load(FOLDER / "face68.flm")
@@ -111,12 +110,9 @@ def test_a_wrong_array_with_a_right_checksum_is_safe(name, tmp_path_factory, ast
         assert np.isfinite(model.align(astronaut, BOX).points).all()
 
 
-def test_the_format_number_reaches_its_reader(tmp_path, monkeypatch):
-    model = fastlm.load()
-    header, arrays = model._contents()
-    monkeypatch.setattr(archive, "FORMAT_VERSION", 2)
-    archive.write_archive(tmp_path / "later", "model", {**header, "format": 2}, arrays)
+def test_a_format_without_a_reader_is_refused(tmp_path, monkeypatch):
+    header, arrays = fastlm.load()._contents()
+    monkeypatch.setattr(archive, "FORMAT_VERSION", 99)
+    archive.write_archive(tmp_path / "later", "model", {**header, "format": 99}, arrays, False)
     with pytest.raises(ValueError, match="not a valid model"):
         fastlm.load(tmp_path / "later")
-    monkeypatch.setitem(files._READERS, 2, lambda *_: model.aligner)
-    assert fastlm.load(tmp_path / "later").aligner is model.aligner

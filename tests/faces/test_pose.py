@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from recipes.mean_face import factorise
 from scipy.spatial.transform import Rotation
 
 import fastlm
+from fastlm.faces import mesh
 from fastlm.faces.pose import MEAN_FACE, STIFF, head_pose
 from fastlm.markup import FACE7, FACE68
 
@@ -35,7 +35,7 @@ def test_signs_are_as_documented():
 def test_mirroring_and_turning_a_photo(astronaut):
     model = fastlm.load()
     faces = model.align(astronaut, [178, 75, 272, 175])
-    assert abs(faces.pose()).max() < 15
+    assert (abs(faces.pose()) < [10, 22, 10]).all()
     mirrored = faces.points[:, FACE68.mirror] * [-1, 1]
     np.testing.assert_allclose(head_pose(mirrored, FACE68), faces.pose() * [-1, 1, -1], atol=0.01)
     turned = model.refine(np.rot90(astronaut, -1), faces.points[..., ::-1] * [-1, 1] + [511, 0])
@@ -44,7 +44,7 @@ def test_mirroring_and_turning_a_photo(astronaut):
 
 
 def test_bad_input():
-    with pytest.raises(ValueError, match="68-point face markup, not 'flandmark7'"):
+    with pytest.raises(ValueError, match="the 68 or the 478 points, not 'flandmark7'"):
         head_pose(np.ones((1, 7, 2)), FACE7)
     with pytest.raises(ValueError, match="not 'generic68'"):
         head_pose(np.ones((1, 68, 2)), fastlm.Markup("generic68", 68))
@@ -52,13 +52,9 @@ def test_bad_input():
         head_pose(np.full((1, 68, 2), np.nan), FACE68)
 
 
-def test_factorising_finds_the_depth_of_a_known_face():
-    deeper = MEAN_FACE * [1, 1, 1.4]
-    angles = np.random.default_rng(0).normal(0, [20, 10, 5], (40, 3))
-    found = factorise(posed(np.r_[angles, -angles], deeper))
-    np.testing.assert_allclose(found, deeper, atol=0.02)
-
-
-def test_the_mean_face_is_what_its_command_builds(data_dir):
-    found = factorise(fastlm.read_dataset(data_dir / "300w/train").points)
-    np.testing.assert_allclose(found, MEAN_FACE, atol=1e-3)
+def test_the_mean_face_is_that_of_face478():
+    stiff, face = mesh.stiff_face()
+    shared = {36: 33, 39: 133, 42: 362, 45: 263, 33: 2}  # landmarks that both markups have
+    own = MEAN_FACE[[STIFF.index(point) for point in shared]]
+    other = face[stiff.searchsorted(list(shared.values()))]
+    np.testing.assert_allclose(own - own[0], (other - other[0]) / np.ptp(other[:, 0]), atol=0.03)
