@@ -8,6 +8,11 @@ import click
 
 import fastlm
 
+_DETECTORS = {
+    "open": "detector-open.flm. Free for commercial use, with the credits in NOTICE",
+    "research": "detector-research.flm. Trained on WIDER FACE: non-commercial research only",
+}
+
 
 @click.command()
 @click.argument("model_name", metavar="[MODEL]", default="face68")
@@ -28,21 +33,13 @@ def info(model_name: str) -> None:
         ("parts", ", ".join(markup.parts)),
         ("without boxes", "finds faces" if model.finds_faces else "aligns whole images"),
         *(("trained by" if key == "fastlm" else key, fact) for key, fact in model.info.items()),
-        *([("detector", _detector_terms(model.detector_name))] if model.finds_faces else []),
+        *([("detector", _DETECTORS[model.detector_name])] if model.finds_faces else []),
         ("installed", f"fastlm {fastlm.__version__}, {', '.join(libraries)}"),
         ("python", f"{platform.python_version()} on {platform.system()} {platform.machine()}"),
         ("threads", get_threads()),
     ]
     for name, fact in facts:
         click.echo(f"{_plain(name):14} {_plain(fact) or '-'}")
-
-
-def _detector_terms(name: str) -> str:
-    from fastlm.io.archive import BUNDLED_FOLDER, read_archive
-
-    path = BUNDLED_FOLDER / f"detector-{name}.flm"
-    terms = read_archive(path, "detector")[0]["terms"] if path.exists() else "Not installed"
-    return f"{path.name}. {terms}"
 
 
 def _plain(fact: object) -> str:
