@@ -10,6 +10,11 @@ from fastlm.core.geometry import as_complex, as_points
 from fastlm.faces.pose import head_pose
 from fastlm.markup import FACE68
 
+# scikit-image's pictures without a face.
+FACELESS = """brick.png cell.png chelsea.png chessboard_GRAY.png chessboard_RGB.png clock_motion.png
+coffee.png coins.png color.png grass.png gravel.png horse.png hubble_deep_field.jpg ihc.png logo.png
+microaneurysms.png moon.png motorcycle_left.png motorcycle_right.png page.png phantom.png retina.jpg
+rocket.jpg text.png""".split()  # noqa: SIM905
 MIDDLE = 320 + 240j
 _FACE, _REACH = 224 + 122j, 100  # the centre of the astronaut's head, and the radius cut around it
 
@@ -36,6 +41,18 @@ def scene(*centres, roll=0.0, scale=1.0):
         moved = head.transform((2 * reach,) * 2, Image.AFFINE, matrix, Image.BILINEAR)
         frame.paste(moved, (left, top), moved)
     return np.asarray(frame)
+
+
+def resized(image, scale):
+    size = round(image.shape[1] * scale), round(image.shape[0] * scale)
+    return np.asarray(Image.fromarray(image).resize(size, Image.BICUBIC))
+
+
+def crossing(speed, other_speed=0.0, scale=0.6):
+    """Yield frames in which a head passes behind another, from the left, at pixels a frame."""
+    reach = int(200 * scale / (speed + other_speed)) + 6
+    for step in range(-reach, reach + 1):
+        yield scene(MIDDLE + speed * step, MIDDLE - other_speed * step, scale=scale)
 
 
 def noisy(frame, count, sigma):

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageDraw
-from scenes import MIDDLE, follow, jitter, lag, noisy, opening, scene, shapes_of, strays
+from scenes import MIDDLE, crossing, follow, jitter, lag, noisy, opening, scene, shapes_of, strays
 
 import fastlm
 from fastlm import Tracker
@@ -171,6 +171,69 @@ def test_two_tracks_never_share_a_face(model, arrives_first):
     assert ids(results)[-40:] == [[0 if arrives_first else 1]] * 40
 
 
+@pytest.mark.parametrize("name", ["face68", "face478"])
+@pytest.mark.parametrize(("speed", "other_speed"), [(5, 0), (12, 0), (4, 4), (3, 9)])
+def test_a_head_that_passes_behind_another_keeps_its_id(name, speed, other_speed):
+    results = follow(Tracker(fastlm.load(name)), crossing(speed, other_speed))
+    before, after = (
+        faces.ids[centres(faces).real.argsort()] for faces in (results[0], results[-1])
+    )
+    assert before.tolist() == after.tolist()[::-1] and sorted(before) == [0, 1]
+    assert min(map(len, results)) == 1
+
+
+@pytest.mark.parametrize("goes_on", [True, False])
+def test_an_id_is_carried_through_a_second_of_loss(model, goes_on):
+    path = 70 + 240j + 12 * np.arange(42)
+    last = scene(path[-1 if goes_on else 10], scale=0.5)
+    frames = [scene(place, scale=0.5) for place in path[:11]] + [scene()] * 30 + [last]
+    assert ids(follow(Tracker(model), frames)) == [[0]] * 11 + [[]] * 30 + [[0]]
+
+
+def rescore(monkeypatch, model, change):
+    """Have the judge give every fit the score `change(its score)`."""
+    for name in "_fit", "_refine":
+
+        def judged(*arguments, fit=getattr(model.aligner, name)):  # noqa: B008
+            shapes, verdicts = fit(*arguments)
+            verdicts[:, -1] = change(verdicts[:, -1])
+            return shapes, verdicts
+
+        monkeypatch.setattr(model.aligner, name, judged)
+
+
+def test_a_face_whose_landmarks_score_low_is_reported_as_the_detector_would(model, monkeypatch):
+    tracker, frames = Tracker(model), [scene(MIDDLE + 9 * step) for step in range(9)]
+    results = list(map(tracker.update, frames[:3]))
+    with monkeypatch.context() as patch:
+        rescore(patch, model, lambda scores: scores / 10)
+        for frame in frames[3:6]:
+            results.append(tracker.update(frame))
+            for name in "boxes", "scores", "detection_scores":
+                expected = getattr(model.align(frame), name)
+                np.testing.assert_array_equal(getattr(results[-1], name), expected)
+        assert not tracker.update(scene())
+    results += map(tracker.update, frames[6:])
+    assert ids(results) == [[0]] * 9 and results[-1].scores[0] > 0.8
+
+
+def test_a_fit_that_the_detector_never_confirms_is_dropped(model, monkeypatch):
+    tracker = Tracker(model)
+    assert tracker.update(scene(MIDDLE))
+    rescore(monkeypatch, model, lambda scores: scores.clip(0.6, 0.6))
+    assert not any(follow(tracker, [scene()] * 35)[25:])
+
+
+def test_a_followed_face_is_detected_now_and_then(model, monkeypatch):
+    frames = [scene(MIDDLE, scale=1 - step / 50) for step in range(21)]
+    expected = model.align_batch(frames[::10]).detection_scores.repeat(10)[:21]
+    find, calls = model.finder.find, []
+    monkeypatch.setattr(model.finder, "find", lambda *given: calls.append(1) or find(*given))
+    faces = fastlm.Faces.concatenate(follow(Tracker(model), frames))
+    np.testing.assert_array_equal(faces.detection_scores, expected)
+    assert len(calls) == 3
+
+
 def test_jitter_is_under_a_third_of_per_frame_alignment(model):
     frames = list(noisy(scene(MIDDLE), 70, 5))
     aligned = jitter(shapes_of(map(model.align, frames[20:])))
@@ -236,13 +299,13 @@ def test_a_detector_gets_rgb_now_and_then(model, monkeypatch):
 
     tracker = Tracker(model, detector=detector, box_format="xywh", channels="bgr")
     assert ids(follow(tracker, [frame[..., ::-1].copy()] * 21)) == [[0]] * 21
-    assert seen == [True] * 3
+    assert seen == [True] * 3 and tracker.update(frame).detection_scores is None
 
 
 def test_min_size(model):
     frame = scene(LEFT, scale=0.7)
     assert len(Tracker(model).update(frame)) == 1
-    assert len(Tracker(model, min_size=200).update(frame)) == 0
+    assert len(Tracker(model, min_size=300).update(frame)) == 0
 
 
 def fin(shape):
@@ -262,6 +325,8 @@ def test_follows_an_object_that_is_no_face(monkeypatch):
     results = follow(Tracker(model), [blank, *map(fin, path), blank])
     assert ids(results) == [[], *[[0]] * 15, []]
     assert abs(shapes_of(results[1:-1]) - path).mean() < 2
+    with pytest.raises(ValueError, match="finds no faces"):
+        Tracker(model).blur(blank)
 
 
 def test_bad_input(model):
@@ -284,3 +349,11 @@ def test_holds_the_face_through_a_real_clip(model, data_dir, name):
     with Video(data_dir / "video" / f"{name}.mkv") as video:
         results = [tracker.update(*frame) for frame in video]
     assert len(results) > 80 and ids(results) == [[0]] * len(results)
+
+
+def test_reports_the_small_faces_of_a_classroom(model, data_dir):
+    pytest.importorskip("av")
+    tracker = Tracker(model, min_size=16)
+    with Video(data_dir / "video" / "classroom.gif") as video:
+        counts = [len(tracker.update(*frame)) for frame in video]
+    assert len(counts) == 45 and np.minimum(counts, 4).sum() >= 160

@@ -11,11 +11,12 @@ from fastlm.io.images import IMAGE_SUFFIXES
 
 OVERLAY_ENDING = re.compile(r"\.landmarks\.jpg$")
 CROP_ENDING = re.compile(r"\.face\d+\.png$")
-_ENDING = re.compile(f"{OVERLAY_ENDING.pattern}|{CROP_ENDING.pattern}")
+BLUR_ENDING = re.compile(r"\.blurred\.(jpg|png)$")
+_ENDING = re.compile(f"{OVERLAY_ENDING.pattern}|{CROP_ENDING.pattern}|{BLUR_ENDING.pattern}")
 
 
 def without_pictures(paths: list[str]) -> list[str]:
-    """Leave out the crops and overlays that runs have put among photos. Alone, they all stay."""
+    """Leave out the pictures that runs have put among photos. Alone, they all stay."""
     chains = {path: _origins(path) for path in paths if _ENDING.search(path)}
     if not chains:
         return paths

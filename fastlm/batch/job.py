@@ -12,7 +12,9 @@ from PIL import Image
 
 from fastlm.batch.gallery import Gallery
 from fastlm.batch.results import Result
-from fastlm.io.images import Reduced, is_photo, read_image, read_reduced, write_image
+from fastlm.faces.result import Faces
+from fastlm.io.images import Reduced, as_rgb8, is_photo, read_image, read_reduced, write_image
+from fastlm.io.opening import FORMATS
 from fastlm.io.output import describe
 from fastlm.kernels.runtime.jit import serially
 from fastlm.model import Model
@@ -21,6 +23,7 @@ DETAIL = 96  # Decoding shrinks no face below this many pixels, where the error 
 _BATCH_BYTES = 4 << 20
 _FILE_OR_FOLDER = stat.S_IFREG, stat.S_IFDIR
 _TOO_LONG = (errno.ENOENT, errno.EINVAL) if os.name == "nt" else (errno.ENAMETOOLONG,)
+_LOSSY = tuple(" ".join(FORMATS[name] for name in ("JPEG", "HEIF")).split())
 
 Task = tuple[str, np.ndarray | None]  # a photo, and its boxes unless they are to be found
 
@@ -38,20 +41,32 @@ class Job:
     model: Model
     detector: Callable[[np.ndarray], Any] | None = None
     min_size: float | None = None
+    largest: bool = False
+    min_score: float = 0.0
     overlays: Gallery | None = None
     crops: Gallery | None = None
+    crop_size: int | None = None
+    crop_template: str | None = None
+    blur: Gallery | None = None
+
+    @property
+    def galleries(self) -> list[Gallery]:
+        return [gallery for gallery in (self.overlays, self.crops, self.blur) if gallery]
 
     def __call__(self, tasks: list[Task]) -> list[Result]:
         """A photo's own fault becomes its result. Any other, such as a full disk, is raised."""
         with serially():  # the other cores have chunks of their own
-            results = {result.path: self._with_pictures(result) for result in self._results(tasks)}
+            results = {result.path: result for result in self._results(tasks)}
         return [results[path] for path, _ in tasks]
 
     def picture_paths(self, photo: str, n_faces: int) -> list[str]:
-        """Return where a photo's overlay goes, then its crops."""
+        """Return where a photo's overlay goes, then its crops, then its blurred copy."""
         paths = [f"{self.overlays.stem(photo)}.landmarks.jpg"] if self.overlays and n_faces else []
         if self.crops:
             paths += [f"{self.crops.stem(photo)}.face{face}.png" for face in range(n_faces)]
+        if self.blur:
+            suffix = "jpg" if photo.lower().endswith(_LOSSY) else "png"
+            paths.append(f"{self.blur.stem(photo)}.blurred.{suffix}")
         return paths
 
     def _results(self, tasks: list[Task]) -> Iterator[Result]:
@@ -78,9 +93,9 @@ class Job:
         if is_photo(path) and stat.S_IFMT(os.stat(path).st_mode) not in _FILE_OR_FOLDER:
             raise OSError("a pipe or a device, not a file")
         if self.detector is not None or not self.model.finds_faces:
-            return read_reduced(path)  # What the shortcuts cost is known only for our own faces.
+            return read_reduced(path, 1, colour=True)  # Only for our own faces is the loss known.
         if boxes is None:
-            return read_reduced(path, (self.min_size or 0) / DETAIL)
+            return read_reduced(path, (self.min_size or 0) / DETAIL, colour=True)
         return read_reduced(path, (boxes[:, 2:] - boxes[:, :2]).min(initial=np.inf) / DETAIL)
 
     def _align(self, batch: list[_Decoded]) -> list[Result]:
@@ -103,25 +118,48 @@ class Job:
         origins = origins[faces.image_index]
         faces.points = faces.points * step + origins[:, None, :2]
         faces.boxes = np.concatenate(given) if given else faces.boxes * step + origins
-        return Result.for_each([each.path for each in batch], faces)
+        paths = [each.path for each in batch]
+        results = Result.for_each(paths, self._chosen(faces))
+        if not self.galleries:
+            return results
+        everyone = Result.for_each(paths, faces)
+        return list(map(self._with_pictures, batch, results, everyone))
+
+    def _chosen(self, faces: Faces) -> Faces:
+        if self.min_score:
+            faces = faces[faces.scores >= self.min_score]
+        if self.largest:
+            order = np.lexsort(
+                (-(faces.boxes[:, 2:] - faces.boxes[:, :2]).prod(1), faces.image_index)
+            )
+            faces = faces[order[np.unique(faces.image_index, return_index=True)[1]]]
+        return faces
 
     def _failure(self, path: str, error: Exception) -> Result:
         cause = describe(error).removeprefix(path).lstrip(": ").removeprefix("is ")
         return Result.from_bytes(path, b"", self.model.markup, cause or type(error).__name__)
 
-    def _with_pictures(self, result: Result) -> Result:
-        if not (self.overlays or self.crops) or result.status != "ok":
-            return result
+    def _with_pictures(self, photo: _Decoded, result: Result, everyone: Result) -> Result:
+        """The blur hides `everyone`, also the faces that the result leaves out."""
         path, faces, pictures = result.path, result.faces, []
+        if not (names := self.picture_paths(path, len(faces))):
+            return result
         try:
-            pixels = read_image(path)
-            if self.overlays:
+            whole = photo.boxes is None and photo.image.step == 1
+            pixels = photo.image.pixels if whole else read_image(path)
+            if self.overlays and faces:
                 pictures.append(faces.draw(pixels))
             if self.crops:
-                pictures += map(Image.fromarray, faces.crops(pixels).images)
+                crops = faces.crops(pixels, self.crop_size, template=self.crop_template)
+                pictures += map(Image.fromarray, crops.images)
+            if self.blur:
+                # A PNG keeps its transparency, and its 16 bits. No copy has any metadata.
+                kept = names[-1].endswith(".png") and pixels.dtype in (np.uint8, np.uint16)
+                hidden = everyone.faces.blur(pixels if kept else as_rgb8(pixels))
+                pictures.append(Image.fromarray(hidden))
         except (OSError, ValueError) as error:
             return self._failure(path, error)
-        for name, picture in zip(self.picture_paths(path, len(faces)), pictures, strict=True):
+        for name, picture in zip(names, pictures, strict=True):
             try:
                 os.makedirs(os.path.dirname(name), exist_ok=True)
                 write_image(picture, name)

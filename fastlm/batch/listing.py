@@ -87,7 +87,9 @@ def _under(path: str) -> list[str]:
 def _originals(paths: list[str], given: str) -> list[str]:
     photos = without_pictures(paths)
     if count := len(paths) - len(photos):
-        _log.info("Crops and overlays left out of %s: %s.", printable(given), f"{count:,}")
+        _log.info(
+            "Crops, overlays and blurred copies left out of %s: %s.", printable(given), f"{count:,}"
+        )
     return photos
 
 

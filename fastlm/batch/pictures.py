@@ -1,4 +1,4 @@
-"""The crops and overlays that a run finds in its folders when it starts."""
+"""The pictures that a run finds in its folders when it starts."""
 
 import os
 
@@ -20,7 +20,7 @@ def old_pictures(
     Those of the photos in `claims` were made by the run that is being resumed.
     """
     found: list[tuple[str, str]] = []
-    for gallery in filter(None, (job.overlays, job.crops)):
+    for gallery in job.galleries:
         check_folder(gallery.folder)
         found += ((photo, path) for photo, own in gallery.existing(photos).items() for path in own)
     check_not_inputs((path for _, path in found), inputs)
@@ -34,7 +34,7 @@ def old_pictures(
 
 def clear(job: Job, pictures: set[str]) -> None:
     """Make the folders, and delete the old pictures."""
-    for gallery in filter(None, (job.overlays, job.crops)):
+    for gallery in job.galleries:
         os.makedirs(gallery.folder, exist_ok=True)
     for picture in pictures:
         os.remove(picture)

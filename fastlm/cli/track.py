@@ -167,10 +167,7 @@ def _columns(markup: "Markup", asked: tuple[str, ...]) -> "Columns":
     from fastlm.faces.columns import Columns
     from fastlm.faces.pose import has_pose
 
-    extra = Columns(markup, [*asked, *["pose"] * has_pose(markup)])
-    if "detection_score" in extra.names:
-        raise ValueError("tracked faces have no detection_score: they are followed, not detected")
-    return extra
+    return Columns(markup, [*asked, *["pose"] * has_pose(markup)])
 
 
 def _header(extra: "Columns") -> str:

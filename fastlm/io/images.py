@@ -20,6 +20,7 @@ from fastlm.io.opening import (
     name_of,
     opened,
 )
+from fastlm.kernels.image.packing import pack_colours
 
 IMAGE_SUFFIXES = tuple(sorted(" ".join(FORMATS.values()).split()))  # In lower case.
 
@@ -45,17 +46,18 @@ def read_image(path: Any) -> np.ndarray:
     return read_reduced(path).pixels
 
 
-def read_reduced(path: Any, max_step: float | None = None) -> Reduced:
+def read_reduced(path: Any, max_step: float | None = None, colour: bool = False) -> Reduced:
     """Like `read_image`, but given `max_step`, take the shortcuts that a JPEG file offers.
 
-    These are to decode only the luma, and to shrink by 2, 4 or 8 if that is at most `max_step`.
+    These are to shrink by 2, 4 or 8 if that is at most `max_step`, and to decode only the luma
+    unless `colour` is asked for.
     """
     step, origin = 1, (0.0, 0.0)
     with opened(path) as image:
         if max_step is not None and image.format in ("JPEG", "MPO"):
-            step, origin = _draft(image, max_step)
-            if image.mode == "L":
-                return Reduced(_decode_grey(image), step, origin)
+            step, origin = _draft(image, max_step, colour)
+            if image.mode in ("L", "RGB"):
+                return Reduced(_decode_in_place(image), step, origin)
         narrowed = _is_narrowed(image)
         ImageOps.exif_transpose(image, in_place=True)
         pixels = _pixels(image)
@@ -82,10 +84,10 @@ def _check_depth(narrowed: np.ndarray, source: Any) -> None:
         )
 
 
-def _draft(image: Image.Image, max_step: float) -> tuple[int, tuple[float, float]]:
+def _draft(image: Image.Image, max_step: float, colour: bool) -> tuple[int, tuple[float, float]]:
     width, height = image.size
     step = next((step for step in (8, 4, 2) if step <= min(max_step, width, height)), 1)
-    drafted = image.draft("L", (width // step, height // step))
+    drafted = image.draft(None if colour else "L", (width // step, height // step))
     step = round(width / drafted[1][2]) if drafted else 1
     if step == 1:
         return 1, (0.0, 0.0)
@@ -96,12 +98,18 @@ def _draft(image: Image.Image, max_step: float) -> tuple[int, tuple[float, float
     return step, ((step - 1) / 2 - left, (step - 1) / 2 - top)
 
 
-def _decode_grey(image: Image.Image) -> np.ndarray:
+def _decode_in_place(image: Image.Image) -> np.ndarray:
     """Lend Pillow an array to decode into, which saves two copies that hold the GIL."""
-    pixels = np.zeros(image.size[::-1], np.uint8)
-    image.im = lent = Image.frombuffer("L", image.size, pixels).im
+    (width, height), grey = image.size, image.mode == "L"
+    pixels = np.zeros(height * width * (1 if grey else 4), np.uint8)
+    image.im = lent = Image.frombuffer("L" if grey else "RGBX", image.size, pixels).im
     ImageOps.exif_transpose(image, in_place=True)
-    return pixels if image.im is lent else np.asarray(image)
+    if image.im is not lent:
+        return np.asarray(image)
+    if grey:
+        return pixels.reshape(height, width)
+    pack_colours(pixels)
+    return pixels[: 3 * height * width].reshape(height, width, 3)
 
 
 def write_image(picture: Image.Image, path: str | os.PathLike[str]) -> None:

@@ -106,7 +106,7 @@ def test_a_result_does_not_depend_on_its_chunk(sizes):
         (alone,) = job([task])
         assert (alone.path, alone.error) == (together.path, together.error)
         assert alone.table.tobytes() == together.table.tobytes()
-    assert "NaN" in job(tasks)[6].error
+    assert sizes is None or "NaN" in job(tasks)[6].error  # only a box has those pixels fitted
 
 
 def test_a_detector_gets_colour():

@@ -1,3 +1,5 @@
+import io
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -28,6 +30,9 @@ def test_a_spot_keeps_its_place(tmp_path_factory, orientation, width, height, st
     assert reduced.step == step and reduced.pixels.ndim == 2
     found = centre_of_mass(reduced.pixels) * step + reduced.origin
     np.testing.assert_allclose(found, centre_of_mass(read_image(path)[..., 0]), atol=0.15)
+    in_colour = read_reduced(path, step * 1.9, colour=True)
+    assert in_colour[1:] == reduced[1:]
+    np.testing.assert_array_equal(in_colour.pixels[..., 1], reduced.pixels)
 
 
 @pytest.mark.parametrize("progressive", [False, True])
@@ -36,6 +41,15 @@ def test_the_luma_is_pillows_own(tmp_path, astronaut, progressive):
     with Image.open(tmp_path / "a.jpg") as image:
         image.draft("L", None)
         np.testing.assert_array_equal(read_reduced(tmp_path / "a.jpg", 1).pixels, image)
+
+
+@given(st.integers(1, 70), st.integers(1, 70), st.integers(1, 8), st.booleans())
+def test_colour_is_pillows_own(astronaut, width, height, orientation, progressive):
+    file, exif = io.BytesIO(), Image.Exif()
+    exif[0x0112] = orientation
+    photo = Image.fromarray(astronaut[300:, 100:][:height, :width])
+    photo.save(file, "JPEG", exif=exif, progressive=progressive)
+    np.testing.assert_array_equal(read_reduced(file, 1, colour=True).pixels, read_image(file))
 
 
 @pytest.mark.parametrize(

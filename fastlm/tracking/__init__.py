@@ -1,0 +1,5 @@
+"""Follow faces through a video."""
+
+from fastlm.tracking.tracker import Tracker
+
+__all__ = ["Tracker"]
