@@ -63,6 +63,9 @@ class LargePhoto(InFolder):
     def time_luma(self):
         read_reduced(self.path, 1)
 
+    def time_colour(self):
+        read_reduced(self.path, 1, colour=True)
+
     def time_eighth(self):
         read_reduced(self.path, 8)
 

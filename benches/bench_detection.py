@@ -1,19 +1,21 @@
-"""Finding faces, from pixels to landmarks."""
+"""Finding faces, from pixels to landmarks, and hiding them."""
 
 import numpy as np
 from PIL import Image
-from skimage.data import astronaut
+from skimage.data import astronaut, coffee
 
 import fastlm
-from fastlm.alignment.files import bundled_detector
-from fastlm.alignment.finders import check_candidates
+
+
+def faceless_photo(width, height):
+    return np.array(Image.fromarray(coffee()).resize((width, height), Image.BICUBIC))
 
 
 def photo(width, height):
     """Return a busy RGB photo with one face, a fifth of its height."""
-    square = np.asarray(Image.fromarray(astronaut()).resize((height, height), Image.BICUBIC))
-    rest = square[::-1, ::-1][:, : width - height]
-    return np.concatenate([square, rest], 1)
+    pixels = faceless_photo(width, height)
+    pixels[:, :height] = Image.fromarray(astronaut()).resize((height, height), Image.BICUBIC)
+    return pixels
 
 
 class Photo:
@@ -21,8 +23,8 @@ class Photo:
     param_names = ("size",)
 
     def setup(self, size):
-        self.model, self.photo = fastlm.load(), photo(*size)
-        self.model.align(self.photo)
+        self.model, self.photo, self.faceless = fastlm.load(), photo(*size), faceless_photo(*size)
+        self.faces = self.model.align(self.photo)
 
     def time_to_landmarks(self, size):
         self.model.align(self.photo)
@@ -30,17 +32,17 @@ class Photo:
     def peakmem_to_landmarks(self, size):
         self.model.align(self.photo)
 
+    def time_no_face(self, size):
+        self.model.align(self.faceless)
+
+    def time_blur(self, size):
+        self.faces.blur(self.photo)
+
 
 class Frames:
     def setup(self):
         self.model, self.frames = fastlm.load(), [photo(640, 480)] * 32
-        self.known = self.model.align_batch(self.frames).boxes[:1]
+        self.model.align_batch(self.frames)
 
     def time_batch_of_32(self):
         self.model.align_batch(self.frames)
-
-    def time_search_in_eight_parts(self):
-        for part in range(8):
-            bundled_detector().find(
-                self.frames[:1], check_candidates, part=(part, 8), known=self.known
-            )

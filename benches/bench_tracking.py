@@ -13,15 +13,15 @@ def frame_with(count):
 
 
 class Tracking:
-    params = (0, 1, 3)
-    param_names = ("faces",)
+    params = ((0, 1, 3), ("face68", "face478"))
+    param_names = ("faces", "model")
 
-    def setup(self, count):
-        self.frames = [np.roll(frame_with(count), step, 0) for step in range(8)]
-        self.tracker = fastlm.Tracker(fastlm.load())
-        self.time_eight_frames(count)
+    def setup(self, count, name):
+        self.frames = [np.roll(frame_with(count), step, 0) for step in range(10)]
+        self.tracker = fastlm.Tracker(fastlm.load(name))
+        self.time_ten_frames(count, name)
 
-    def time_eight_frames(self, count):
+    def time_ten_frames(self, count, name):
         for frame in self.frames:
             self.tracker.update(frame)
 

@@ -25,13 +25,13 @@ from benches.peers.timing import print_table
 
 PREDICTOR = "/usr/share/dlib/shape_predictor_68_face_landmarks.dat"
 LARGE = 4000, 3000
-# Each program's name, and how many small and large photos it gets.
+HOG_FACE = 80  # the width in pixels from which dlib finds faces
+# Each program's name, and how many small, faceless and large photos it gets.
 PROGRAMS = {
-    "fastlm": ("`fastlm align`", 2756, 96),
-    "dlib": ("dlib", 345, 8),
-    "dlib-luma": ("dlib on luma, large photos halved", 345, 16),
-    "decode": ("decoding alone, colour", 1378, 24),
-    "decode-luma": ("decoding alone, luma", 2756, 48),
+    "fastlm": ("`fastlm align`", 2756, 2756, 96),
+    "dlib": ("dlib, for faces from 80 px", 345, 240, 8),
+    "dlib-same": ("dlib on luma, for the same sizes as fastlm", 60, 40, 8),
+    "decode": ("decoding alone, with Pillow", 1378, 1378, 24),
 }
 
 
@@ -42,12 +42,21 @@ class Cost(NamedTuple):
     n_faces: int | None
 
 
-def decode(path, luma, halve=False):
+def decode(path):
     with Image.open(path) as image:
-        if luma:
-            image.draft("L", (LARGE[0] // 2, LARGE[1] // 2) if halve else None)
         image.load()
-    return image
+    return image.size
+
+
+def scaled_luma(path):
+    """Return a photo in which fastlm's smallest face is dlib's, and its scale."""
+    from fastlm.detection.detector import default_min_size
+
+    with Image.open(path) as image:
+        image.draft("L", None)
+        scale = HOG_FACE / default_min_size(*image.size)
+        size = [round(side * scale) for side in image.size]
+        return np.asarray(image.resize(size, Image.BILINEAR)), scale
 
 
 @functools.cache
@@ -57,27 +66,23 @@ def dlib_models(predictor):
     return dlib.get_frontal_face_detector(), dlib.shape_predictor(predictor)
 
 
-def dlib_rows(predictor, luma, path):
+def dlib_rows(predictor, same_sizes, path):
     import dlib
 
     detect, predict = dlib_models(predictor)
-    image = np.asarray(decode(path, luma, halve=True)) if luma else dlib.load_rgb_image(path)
+    image, scale = scaled_luma(path) if same_sizes else (dlib.load_rgb_image(path), 1)
     shapes = [predict(image, box).parts() for box in detect(image, 0)]
-    return [[path, "ok", *(xy for point in shape for xy in (point.x, point.y))] for shape in shapes]
+    return [[path, "ok", *(xy / scale for at in shape for xy in (at.x, at.y))] for shape in shapes]
 
 
 def run_peer(program, folder, output, predictor):
-    paths, luma = sorted(map(str, Path(folder).iterdir())), program.endswith("luma")
-    if program.startswith("decode"):
+    paths = sorted(map(str, Path(folder).iterdir()))
+    if program == "decode":
         with ThreadPoolExecutor(2) as pool:
-            list(
-                pool.map(
-                    lambda half: [decode(p, luma).size for p in half], (paths[::2], paths[1::2])
-                )
-            )
+            list(pool.map(lambda half: list(map(decode, half)), (paths[::2], paths[1::2])))
         return
     with multiprocessing.Pool(2) as pool, open(output, "w", newline="") as file:
-        work = functools.partial(dlib_rows, predictor, luma)
+        work = functools.partial(dlib_rows, predictor, program == "dlib-same")
         for rows in pool.imap(work, paths, 1 + len(paths) // 64):
             csv.writer(file).writerows(rows)
 
@@ -116,16 +121,31 @@ def enlarge(photos, folder):
             wall.paste(small.resize((3 * small.width, 3 * small.height), Image.BICUBIC), (900, 500))
         pixels = (np.asarray(wall) + noise).clip(0, 255).astype(np.uint8)
         Image.fromarray(pixels).save(folder / f"{number}.jpg", quality=92)
-    return sorted(folder.iterdir())
+    return sorted(folder.glob("[0-9]*.jpg"))
 
 
-def compare_speed(small, large, predictor):
+def faceless(folder):
+    """Make 640x480 JPEGs of scikit-image's colour photos that have no face."""
+    from skimage import data
+
+    for name in "chelsea", "coffee", "rocket":
+        photo = Image.fromarray(getattr(data, name)()).resize((640, 480), Image.BICUBIC)
+        photo.save(folder / f"faceless-{name}.jpg", quality=92)
+    return sorted(folder.glob("faceless-*"))
+
+
+def compare_speed(small, folder, predictor, share):
+    kinds = {
+        "small": small,
+        "640x480, no face": faceless(folder),
+        "12 MP": enlarge(small[::200], folder),
+    }
     measure("fastlm", small, 8)  # compiles
     starts = {program: measure(program, small, 2, predictor) for program in PROGRAMS}
-    for column, (kind, sources) in enumerate({"small": small, "12 MP": large}.items()):
+    for column, (kind, sources) in enumerate(kinds.items()):
         rates = {}
         for program, (name, *counts) in PROGRAMS.items():
-            count, start = counts[column], starts[program]
+            count, start = max(round(share * counts[column]), 3), starts[program]
             cost = measure(program, sources, count, predictor)
             further = count - 2 * (sources is small)
             rates[program] = further / (cost.seconds - start.seconds)
@@ -177,6 +197,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", default=os.environ.get("FASTLM_DATA"), help="holds 300w/test")
     parser.add_argument("--predictor", default=PREDICTOR, help="dlib's 68-point model")
+    parser.add_argument("--share", type=float, default=1, help="of the usual numbers of files")
     parser.add_argument("--scaling", action="store_true")
     parser.add_argument("--accuracy", action="store_true")
     parser.add_argument("--peer", nargs=3, help=argparse.SUPPRESS)
@@ -199,7 +220,7 @@ def main():
         else:
             header = "Photos", "Program", "Files", "Start-up (s)", "Photos/s"
             header += "CPU ms a photo", "Faces a photo", "fastlm's speed"
-            rows = compare_speed(photos, enlarge(photos[::200], Path(scratch)), options.predictor)
+            rows = compare_speed(photos, Path(scratch), options.predictor, options.share)
         print_table(header, rows)
 
 

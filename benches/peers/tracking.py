@@ -13,7 +13,7 @@ import numpy as np
 import fastlm
 from benches.peers.timing import print_table, time_in_turns
 from fastlm.io.video import Video, opencv
-from tests.scenes import MIDDLE, follow, jitter, lag, noisy, scene, shapes_of, strays
+from tests.scenes import MIDDLE, crossing, follow, jitter, lag, noisy, scene, shapes_of, strays
 
 
 def clip_rows(model, clips):
@@ -29,7 +29,7 @@ def clip_rows(model, clips):
             turns.append(seconds)
         costs = 1000 * np.median(turns[1:], 0)
         held = sum(faces.ids.tolist() == [0] for faces in results)
-        slowest = costs[1:].max()  # the first frame is searched whole
+        slowest = costs[1:].max()
         yield name, f"{held} of {len(frames)}", f"{costs.mean():.2f}", f"{slowest:.2f}"
 
 
@@ -54,6 +54,18 @@ def absence_rows(model):
         returns.append(1 + sum(not faces for faces in results[-20:]))
     yield "Frames that still report a face after it leaves", f"at most {max(drops)}"
     yield "Frames to find it when it returns elsewhere", f"at most {max(returns)}"
+
+
+def crossing_row(model):
+    cases = [
+        (speed, other, scale) for speed in (4, 8, 14) for other in (0, 5) for scale in (0.5, 0.8)
+    ]
+    kept = 0
+    for case in cases:
+        first, *_, last = follow(fastlm.Tracker(model), crossing(*case))
+        before, after = (each.ids[each.boxes[:, 0].argsort()].tolist() for each in (first, last))
+        kept += len(before) == 2 and before == after[::-1]
+    return "A head that passes behind another keeps its id", f"{kept} of {len(cases)} runs"
 
 
 def jitter_rows(model, stills):
@@ -113,13 +125,13 @@ def main():
     if folder is None:
         sys.exit(__doc__)
     model, clips = fastlm.load(), {}
-    for path in sorted(Path(folder, "video").iterdir()):
+    for path in sorted(Path(folder, "video").glob("*.mkv")):
         with Video(path) as video:
             clips[path.stem] = [frame.image for frame in video]
     header = "Clip", "Frames held under one id", "Mean ms a frame", "Slowest ms after the first"
     print_table(header, clip_rows(model, clips))
     stills = {"astronaut": scene(MIDDLE)} | {name: clips[name][0] for name in list(clips)[:1]}
-    rows = roll_row(model), *absence_rows(model), *jitter_rows(model, stills)
+    rows = roll_row(model), *absence_rows(model), crossing_row(model), *jitter_rows(model, stills)
     print_table(("Tracking", "Result"), (*rows, *lag_rows(model, clips)))
     header = "112x112 crop of a face of", "fastlm µs", "dlib µs", "cv2.warpAffine µs (aliases)"
     print_table(header, crop_rows(model))

@@ -1,57 +1,37 @@
-import pickle
-import sys
-from concurrent.futures import ThreadPoolExecutor
+"""Faces found from pixels, with both sets of weights."""
+
+import shutil
 from importlib.resources import files
 
 import numpy as np
 import pytest
-from click.testing import CliRunner
-from fastlm.detection.pyramid import default_min_size, plan_tiles
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from recipes.old_detector import training
-from recipes.old_detector.windows import Scenes
-from references.detection import judge_windows
-from scipy.ndimage import maximum_filter
+from scenes import FACELESS, resized
 
 import fastlm
-from fastlm.alignment.files import bundled_detector
-from fastlm.alignment.finders import check_candidates
-from fastlm.core.geometry import bounding_boxes, box_frames, box_overlaps
-from fastlm.core.sources import Sources, direct_row
-from fastlm.detection.detector import Detector
-from fastlm.detection.yunet import YuNet
-from fastlm.io.archive import read_archive
-from fastlm.io.video import opencv
-from fastlm.kernels.network.detection import (
-    HALO,
-    PITCH,
-    SCAN_FACE,
-    SCAN_GRID,
-    TILE_SIDE,
-    VERIFY_GRID,
-)
+from fastlm.alignment import files as model_files
+from fastlm.core.geometry import as_complex, bounding_boxes, box_frames, box_overlaps
+from fastlm.detection.detector import Detector, default_min_size
+from fastlm.io.archive import BUNDLED_FOLDER, read_archive
 
 FACE = np.array([[178, 86, 272, 178]], np.float32)  # in the astronaut photo
-FACELESS = """brick.png cell.png chelsea.png chessboard_GRAY.png chessboard_RGB.png clock_motion.png
-coffee.png coins.png color.png grass.png gravel.png horse.png hubble_deep_field.jpg ihc.png logo.png
-microaneurysms.png moon.png motorcycle_left.png motorcycle_right.png page.png phantom.png retina.jpg
-rocket.jpg text.png""".split()  # noqa: SIM905
 
 
-def find(*images, **options):
-    return bundled_detector().find(images, check_candidates, **options)
-
-
-def resized(image, scale):
-    size = round(image.shape[1] * scale), round(image.shape[0] * scale)
-    return np.asarray(Image.fromarray(image).resize(size, Image.BICUBIC))
+@pytest.fixture(scope="module", params=["face68", "face478"])
+def model(request):
+    return fastlm.load(request.param)
 
 
 def assert_one_face(faces, box):
     assert len(faces) == 1
-    assert box_overlaps(faces.boxes, box) > 0.7
+    assert box_overlaps(faces.boxes, box) > 0.55  # a mesh has the forehead too
+
+
+def assert_equal(faces, others):
+    for name in "points", "boxes", "scores", "detection_scores":
+        np.testing.assert_array_equal(getattr(faces, name), getattr(others, name))
 
 
 @pytest.fixture(scope="module")
@@ -65,275 +45,238 @@ def group(astronaut):
     return frame, np.array(boxes)
 
 
-def test_the_astronaut_has_one_face_fitted_as_from_a_box(astronaut):
-    faces = fastlm.load().align(astronaut)
+def test_the_astronaut_has_one_face_fitted_as_from_a_box(model, astronaut):
+    faces = model.align(astronaut)
     assert_one_face(faces, FACE)
     np.testing.assert_array_equal(faces.boxes, bounding_boxes(faces.points))
-    assert abs(faces.points - fastlm.load().align(astronaut, FACE).points).mean() < 0.7
+    assert faces.detection_scores.dtype == np.float32 and 0.8 < faces.detection_scores[0] <= 1
+    given = model.align(astronaut, FACE)
+    assert abs(faces.points - given.points).mean() < 0.7 and given.detection_scores is None
 
 
 @pytest.mark.parametrize("name", FACELESS)
-def test_faceless_pictures_have_no_face(name):
-    assert not len(fastlm.load().align(str(files("skimage.data") / name)))
+def test_faceless_pictures_have_no_face(model, name):
+    assert not len(model.align(str(files("skimage.data") / name)))
 
 
-def test_faces_come_by_image_then_largest_first(astronaut, group):
+def test_faces_come_by_image_then_largest_first(model, astronaut, group):
     frame, boxes = group
-    faces = find(frame, np.zeros((90, 90), np.uint8), astronaut)
+    faces = model.align_batch([frame, np.zeros((90, 90), np.uint8), astronaut])
     assert faces.image_index.tolist() == [0] * 5 + [2]
-    assert (box_overlaps(faces.boxes, np.concatenate([boxes, FACE])).diagonal() > 0.7).all()
+    assert (box_overlaps(faces.boxes, np.concatenate([boxes, FACE])).diagonal() > 0.55).all()
 
 
-@given(st.floats(0.3, 3), st.integers(0, 40), st.integers(0, 40))
-def test_any_size_and_place(astronaut, scale, x, y):
-    faces = find(resized(astronaut[y:260, x + 80 : 360], scale), min_size=27)
+@given(st.floats(0.27, 3), st.integers(0, 40), st.integers(0, 40))
+def test_any_size_and_place(model, astronaut, scale, x, y):
+    faces = model.align(resized(astronaut[y:260, x + 80 : 360], scale))
     assert_one_face(faces, (FACE - [x + 80, y] * 2) * scale)
 
 
-@pytest.mark.parametrize("degrees", [-30, 30])
-def test_roll(astronaut, degrees):
-    faces = find(np.asarray(Image.fromarray(astronaut).rotate(degrees, 2, center=(225, 132))))
-    assert len(faces) == 1
-    upright = find(astronaut).points @ [1, 1j] - (225 + 132j)
-    expected = upright * np.exp(-1j * np.radians(degrees)) + (225 + 132j)
-    assert abs(faces.points @ [1, 1j] - expected).mean() < 1.5
+@pytest.mark.parametrize("degrees", range(-150, 181, 30))
+def test_any_roll(model, astronaut, degrees):
+    photo, middle = astronaut[:260, 95:355], 129.5 + 129.5j
+    faces = model.align(Image.fromarray(photo).rotate(degrees, Image.BICUBIC))
+    upright = as_complex(model.align(photo).points) - middle
+    expected = upright * np.exp(-1j * np.radians(degrees)) + middle
+    assert len(faces) == 1 and abs(as_complex(faces.points) - expected).mean() < 2
+
+
+@pytest.mark.parametrize("turns", [1, 2, 3])
+def test_a_group_after_a_quarter_turn(model, group, turns):
+    faces = model.align(np.rot90(group[0], turns))
+    assert len(faces) == 5 and faces.scores.min() > 0.5
+    assert abs((faces.pose()[:, 2] + 90 * turns + 180) % 360 - 180).max() < 15
+
+
+@pytest.mark.parametrize(
+    "cut", [(198, 0, 400, 300), (0, 0, 252, 300), (0, 92, 400, 300), (0, 0, 400, 160)]
+)
+def test_a_face_cut_by_the_frame(model, astronaut, cut):
+    left, top, right, bottom = cut
+    faces = model.align(astronaut[top:bottom, left:right])
+    assert len(faces) == 1 and box_overlaps(faces.boxes, FACE - [left, top] * 2) > 0.4
 
 
 @pytest.mark.parametrize("scale", [0.5, 1, 12])
-def test_a_close_up_that_fills_the_frame(astronaut, scale):
-    faces = find(resized(astronaut[82:180, 178:272], scale))
-    assert_one_face(faces, (FACE - [178, 82] * 2) * scale)
+def test_a_close_up_that_fills_the_frame(model, astronaut, scale):
+    faces = model.align(resized(astronaut[72:185, 172:278], scale))
+    assert_one_face(faces, (FACE - [172, 72] * 2) * scale)
 
 
-def test_a_crowd_spans_many_tiles(astronaut):
-    head = resized(astronaut[70:195, 165:285], 0.4)
-    assert len(find(np.tile(head, (12, 20, 1)), min_size=32)) == 240
+def test_a_face_that_fits_badly_keeps_the_detectors_box(astronaut, monkeypatch):
+    model = fastlm.load()
+    fit = model.aligner._fit
+
+    def badly(sources, starts):
+        shapes, verdicts = fit(sources, starts)
+        return shapes + 500, verdicts
+
+    monkeypatch.setattr(model.aligner, "_fit", badly)
+    faces = model.align(astronaut)
+    assert_one_face(faces, FACE)
+    assert faces.scores[0] == 0
+
+
+def test_a_crowd_spans_many_tiles(model, astronaut):
+    head = resized(astronaut[60:200, 160:290], 0.5)
+    faces = model.align(np.tile(head, (17, 18, 1)))
+    cells = box_frames(faces.boxes)[1].view(np.float32) // head.shape[1::-1]
+    assert len(faces) == len(np.unique(cells, axis=0)) == 17 * 18
 
 
 @pytest.mark.parametrize(
     "change",
     [
         lambda image: image / 255,
+        lambda image: (image / 127.5 - 1).astype(np.float16),
         lambda image: image.astype(">u2") * 16,
-        lambda image: image[..., ::-1],
+        lambda image: image.astype(np.int64),
         lambda image: image[..., 1],
-        lambda image: np.asfortranarray(image),
-        lambda image: np.dstack([image, image[..., 0]]),
-        lambda image: image // 8,
+        lambda image: image[..., 1:],
+        lambda image: image.mean(2, keepdims=True),
+        lambda image: image // 5,
     ],
 )
-def test_any_type_and_layout(astronaut, change):
-    assert_one_face(find(change(astronaut)), FACE)
+def test_any_type_and_grey_and_dim_photos(model, astronaut, change):
+    assert_one_face(model.align(change(astronaut)), FACE)
 
 
-@given(st.sampled_from([1, 2, 11, 12, 31, 63, 64, 65, 300]), st.sampled_from([1, 13, 64, 40_000]))
-def test_tiny_and_thin_images(short, long):
-    noise = np.random.default_rng(0).integers(
-        256, size=(min(short, 2**20 // long), long), dtype="u1"
-    )
-    assert find(noise, noise.T).points.shape == (0, 68, 2)
+@pytest.mark.parametrize(
+    "change",
+    [
+        np.asfortranarray,
+        lambda image: np.dstack([image, image[..., 0]]),
+        lambda image: image[::-1].copy()[::-1],
+        lambda image: image.repeat(2, 1)[:, ::2],
+        lambda image: np.pad(image, ((0, 0), (3, 4), (0, 0)))[:, 3:-4],
+    ],
+)
+def test_any_layout_gives_the_same_detection(model, astronaut, change):
+    faces, expected = model.align(change(astronaut)), model.align(astronaut)
+    np.testing.assert_array_equal(faces.detection_scores, expected.detection_scores)
+    np.testing.assert_allclose(faces.points, expected.points, atol=0.5)
+
+
+def test_bgr_equals_rgb(model, group):
+    bgr = np.rot90(group[0])[..., ::-1].copy()  # turned, so that each face gets a second look
+    assert_equal(model.align(bgr, channels="bgr"), model.align(bgr[..., ::-1].copy()))
+
+
+@given(
+    st.sampled_from([1, 2, 11, 12, 13, 24, 31, 63, 64, 65, 300]),
+    st.sampled_from([1, 13, 25, 64, 553, 40_000]),
+    st.sampled_from([None, 16, 35]),
+)
+def test_tiny_and_thin_images(short, long, min_size):
+    size = min(short, 2**20 // long), long, 3
+    noise = np.random.default_rng(0).integers(256, size=size, dtype="u1")
+    faces = fastlm.load().align_batch([noise, noise.swapaxes(0, 1)], min_size=min_size)
+    assert faces.points.shape == (0, 68, 2)
+
+
+@given(st.integers(12, 150), st.integers(12, 150), st.sampled_from([16, 24, 40, 100]))
+def test_a_second_look_at_every_peak_stays_in_bounds(astronaut, height, width, min_size):
+    arrays = dict(read_archive(BUNDLED_FOLDER / "detector-open.flm", "detector")[1])
+    arrays |= {name: np.array(-10.0) for name in ("floor", "accepted")} | {"sure": np.array(10.0)}
+    found = Detector(arrays).propose([astronaut[60:, 150:][:height, :width]], ["rgb"], min_size)
+    assert np.isfinite(found.boxes).all() and (abs(found.poses) > 0).all()
+    assert len(found.index) or min(height, width) < 2 * min_size
+
+
+def test_a_huge_image(model, astronaut):
+    photo = np.zeros((6000, 8000, 3), np.uint8)
+    photo[-1024:, -1024:] = resized(astronaut, 2)
+    assert_one_face(model.align(photo), 2 * FACE + [8000 - 1024, 6000 - 1024] * 2)
 
 
 def test_no_images():
-    faces = find()
+    faces = fastlm.load().align_batch([])
     assert faces.points.shape == (0, 68, 2)
-    assert faces.boxes.shape == (0, 4)
+    assert faces.boxes.shape == (0, 4) and faces.detection_scores.shape == (0,)
 
 
-def test_min_size(astronaut):
-    small = np.pad(resized(astronaut, 0.22), ((200, 167), (300, 227), (0, 0)))
-    assert default_min_size(*small.shape[:2]) == 48
-    assert not len(find(small))
-    assert_one_face(find(small, min_size=20), FACE * 0.22 + [300, 200] * 2)
-    assert not len(find(astronaut, min_size=2000))
+def test_the_default_min_size():
+    sizes = (120, 160), (480, 640), (1080, 1920), (1920, 1080)
+    assert [default_min_size(*size) for size in sizes] == [24] * 4
+    assert 24 < default_min_size(2160, 3840) < default_min_size(3000, 4000) <= 64
+
+
+@pytest.mark.parametrize("width", [16, 24, 34.5, 46, 58, 150])
+def test_min_size_is_the_width_of_the_smallest_face(model, astronaut, width):
+    scale = 1.1 * width / 94
+    photo = resized(astronaut[:300, 60:400], scale)
+    assert_one_face(model.align(photo, min_size=width), (FACE - [60, 0] * 2) * scale)
+    assert not len(model.align(photo, min_size=5 * width))
 
 
 @pytest.mark.parametrize("min_size", [0, -48, 0.1, 15, np.nan, np.inf, 10**400, "48", (48, 48)])
 def test_an_absurd_min_size_is_refused(astronaut, min_size):
-    with pytest.raises(ValueError, match="min_size must be a number of pixels from 16"):
+    with pytest.raises(ValueError, match=r"min_size must be a number .*from 16"):
         fastlm.load().align(astronaut, min_size=min_size)
 
 
-@pytest.mark.parametrize("n_parts", [2, 3, 8])
-def test_parts_find_each_face_once_if_told_what_is_known(group, n_parts):
-    frame, boxes = group
-    known = np.empty((0, 4))
-    for part in range(n_parts):
-        known = np.concatenate([known, find(frame, part=(part, n_parts), known=known).boxes])
-    assert len(known) == len(boxes)
-    assert (box_overlaps(known, boxes).max(0) > 0.7).all()
-
-
-def test_known_faces_are_not_checked(astronaut):
-    def check(images, index, boxes):
-        assert (box_overlaps(boxes, FACE) < 0.3).all()
-        return check_candidates(images, index, boxes)
-
-    assert not len(bundled_detector().find([astronaut], check, known=FACE))
-
-
-@given(st.integers(1, 900), st.integers(1, 900), st.floats(30, 200), st.integers(1, 8))
-def test_parts_share_out_every_window(height, width, min_size, n_parts):
-    def windows(tiles):
-        assert ((tiles[:, 4:] >= 1) & (tiles[:, 4:] <= TILE_SIDE)).all()
-        return [
-            (size, round((x - left) / pitch) + column, round((y - top) / pitch) + row)
-            for size, _, x, y, columns, rows in tiles
-            for pitch in [size * PITCH / SCAN_FACE]
-            for left, top in [whole[whole[:, 0] == size, 2:4].min(0)]
-            for column, row in np.ndindex(int(columns), int(rows))
-        ]
-
-    whole = plan_tiles(height, width, min_size, 0, 1)
-    parts = [plan_tiles(height, width, min_size, part, n_parts) for part in range(n_parts)]
-    assert sorted(windows(np.concatenate(parts))) == sorted(set(windows(whole)))
-
-
-def test_parts_of_a_frame_are_about_equal():
-    costs = [(plan_tiles(480, 640, 48, part, 8)[:, 4:] + HALO).prod(1).sum() for part in range(8)]
-    assert max(costs) < 1.2 * np.mean(costs)
-
-
-def test_the_search_agrees_with_single_windows(astronaut):
-    detector, source = bundled_detector(), np.array(direct_row(astronaut))
-    columns, rows, pose, first = 21, 13, 84.0, 103.0 + 62j
-    tile = np.array([[pose, 0, first.real, first.imag, columns, rows]])
-    grid = np.arange(columns) + 1j * np.arange(rows)[:, None]
-    centres = first + grid.ravel() * pose * PITCH / SCAN_FACE
-    poses = np.full(len(centres), pose, complex)
-    logits, poses, centres = judge_windows(detector.scanner, SCAN_GRID, source, poses, centres)
-    peaks = logits == maximum_filter(logits.reshape(rows, columns), 3).ravel()
-    found = detector.scan(Sources(source[None], astronaut), tile, np.array([-60.0]))[1]
-    assert len(found) == peaks.sum() > 5
-    np.testing.assert_allclose(found[:, 4], logits[peaks], atol=0.1)
-    expected = np.stack([poses, centres], 1)[peaks].view(float)
-    np.testing.assert_allclose(found[:, :4], expected, atol=0.3)
-
-    poses, centres = found[:, :4].astype(float).view(complex).T.copy()
-    logits, *expected = judge_windows(detector.verifier, VERIFY_GRID, source, poses, centres)
-    found = detector.scan(Sources(source[None], astronaut), tile, np.array([-60.0, -60.0]))[1]
-    np.testing.assert_allclose(found[:, 4], logits, atol=0.1)
-    np.testing.assert_allclose(found[:, :4], np.stack(expected, 1).view(float), atol=0.3)
-
-
-def test_the_checkerboard_keeps_a_face_on_either_colour(astronaut):
-    detector, source = bundled_detector(), Sources(np.array([direct_row(astronaut)]), astronaut)
-    for left in 103, 103 + 84 * PITCH / SCAN_FACE:
-        tile = np.array([[84.0, 0, left, 62, 21, 13]])
-        every, some = (detector.scan(source, tile, np.array([low]))[1] for low in (-60.0, -2.0))
-        assert some[:, 4].max() > 1
-        np.testing.assert_array_equal(some[some[:, 4].argmax()], every[every[:, 4].argmax()])
-
-
-def test_threads_and_batches_change_nothing(group):
-    frame = group[0]
-    together = find(*[frame] * 90)  # more tiles than are searched at once
+def test_threads_and_batches_change_nothing(model, group):
+    together = model.align_batch([group[0]] * 20)  # more than are searched at once
     previous = fastlm.set_threads(1)
     try:
-        alone = find(frame)
+        alone = model.align(group[0])
     finally:
         fastlm.set_threads(previous)
-    np.testing.assert_array_equal(together.points, np.tile(alone.points, (90, 1, 1)))
+    assert_equal(together, fastlm.Faces.concatenate([alone] * 20))
 
 
-def test_the_bundled_file_is_small():
-    assert len((files("fastlm") / "models" / "detector.flm").read_bytes()) < 1_000_000
+@pytest.mark.parametrize("name", model_files.DETECTORS)
+def test_the_bundled_files_are_small(name):
+    assert (BUNDLED_FOLDER / f"detector-{name}.flm").stat().st_size < 1_000_000
 
 
-@pytest.mark.parametrize("lost", ["scanner/2/", "verifier/4/", "verifier/"])
-def test_layers_that_do_not_fit_are_refused(lost):
-    arrays = bundled_detector().arrays()
-    with pytest.raises(ValueError, match="don't fit"):
-        Detector.from_arrays({name: arrays[name] for name in arrays if not name.startswith(lost)})
+@pytest.mark.parametrize("name", ["layers/2/weights", "layers/7/scales", "floor"])
+def test_arrays_that_do_not_fit_are_refused(name):
+    arrays = dict(read_archive(BUNDLED_FOLDER / "detector-open.flm", "detector")[1])
+    with pytest.raises(ValueError, match=name.split("/")[-1]):
+        Detector(arrays | {name: arrays[name].repeat(2)})
 
 
-def test_mining_keeps_off_listed_faces(astronaut):
-    def best_logit(boxes):
-        rng = np.random.default_rng(0)
-        scenes = Scenes([astronaut[:256, 100:356, 1]], [boxes - [100, 0] * 2], rng)
-        return scenes.mine(bundled_detector(), [-2, -60], rng, 150)[1].max()
-
-    assert best_logit(FACE) < 6 < best_logit(FACE + 1000)
-
-
-def test_the_training_command_learns_a_face(astronaut, tmp_path):
-    Image.fromarray(astronaut).save(tmp_path / "a.png")
-    labels = fastlm.Dataset([tmp_path / "a.png"], fastlm.load().align(astronaut, FACE).points)
-    fastlm.write_dataset(labels, tmp_path / "data")
-    (tmp_path / "faces.csv").write_text("image,x0,y0,x1,y1\na.png,178,86,272,178\n")
-    arguments = [
-        tmp_path / "data",
-        tmp_path / "faces.csv",
-        "--steps",
-        150,
-        "-o",
-        tmp_path / "d.flm",
-    ]
-    result = CliRunner().invoke(training.main, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == 0
-    detector = Detector.from_arrays(read_archive(tmp_path / "d.flm", "detector")[1])
-    _, boxes, logits = detector.propose([astronaut])
-    assert box_overlaps(boxes, FACE)[logits.argmax()] > 0.6
+@pytest.fixture
+def without_research_files(tmp_path, monkeypatch):
+    research = shutil.ignore_patterns("face68*", "detector-research.flm")
+    folder = shutil.copytree(BUNDLED_FOLDER, tmp_path / "models", ignore=research)
+    caches = model_files.bundled_model, model_files.bundled_detector, fastlm.model._bundled
+    monkeypatch.setattr(model_files, "BUNDLED_FOLDER", folder)
+    for cache in caches:
+        cache.cache_clear()
+    with pytest.raises(OSError):
+        fastlm.load()
 
 
-def test_held_out_photos(data_dir):
-    data = fastlm.read_dataset(data_dir / "300w" / "train").split(training.HELD_OUT)[1]
-    faces = fastlm.load().align_batch(data.images)
-    overlaps = box_overlaps(faces.boxes, bounding_boxes(data.points))
+def test_the_open_models_need_no_research_file(without_research_files, astronaut):
+    mesh = fastlm.load("face478")
+    faces = mesh.align(astronaut)
+    assert_one_face(faces, FACE)
+    assert faces.crops(astronaut).images.shape == (1, 112, 112, 3)
+    tracker = fastlm.Tracker(mesh)
+    assert [tracker.update(astronaut).ids.tolist() for _ in range(12)] == [[0]] * 12
+
+    labels = faces.to_markup("ibug68").points
+    photos = [astronaut[:260, 80 + shift : 360] for shift in range(8)]
+    data = fastlm.Dataset(photos, np.concatenate([labels - [80 + shift, 0] for shift in range(8)]))
+    own = fastlm.train(data, "sdm", faces=True, progress=False).align(astronaut)
+    assert len(own) == 1 and abs(own.points - labels).mean() < 3
+
+
+def test_real_portraits(model, data_dir):
+    data = fastlm.read_dataset(data_dir / "300w" / "train" / "lfpw")
+    faces = model.align_batch(data.images[::8])
+    overlaps = box_overlaps(faces.boxes, bounding_boxes(data.points[::8]))
     found = overlaps[np.arange(len(faces)), faces.image_index] > 0.5
-    assert found.sum() >= 0.98 * len(data)
+    assert found.sum() >= 0.97 * overlaps.shape[1]
 
 
 @pytest.mark.parametrize("clip", ["book", "sister", "walk"])
-def test_the_small_faces_of_the_clips(data_dir, clip):
-    pytest.importorskip("cv2")
-    video = opencv().VideoCapture(str(data_dir / "video" / f"{clip}.mkv"))
-    frames = [video.read()[1] for _ in range(80)][::4]
-    faces = find(*frames)
+def test_the_small_faces_of_the_clips(model, data_dir, clip):
+    pytest.importorskip("av")
+    with fastlm.io.video.Video(data_dir / "video" / f"{clip}.mkv") as video:
+        frames = [frame.image for frame in video][::4]
+    faces = model.align_batch(frames)
     assert faces.image_index.tolist() == list(range(len(frames)))
-    assert (box_frames(faces.boxes)[0] < 80).all()
-
-
-def test_yunet(data_dir, astronaut):
-    pytest.importorskip("cv2")
-    yunet = pickle.loads(pickle.dumps(YuNet(data_dir / "yunet" / "yunet_n_dynamic.onnx")))
-    faces = fastlm.load().align(astronaut, detector=yunet)
-    assert len(faces) == 1
-    assert abs(faces.points - find(astronaut).points).mean() < 1
-    np.testing.assert_array_equal(yunet(astronaut[..., ::-1].copy()[..., ::-1]), faces.boxes)
-    for shape in (1, 1), (3, 500), (100, 100, 3):
-        assert yunet(np.zeros(shape, np.uint8)).shape == (0, 4)
-
-
-def test_yunet_names_what_is_missing(tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "cv2", None)
-    with pytest.raises(ImportError, match=r"fastlm\[video\]"):
-        YuNet(tmp_path / "yunet.onnx")
-
-
-@pytest.mark.parametrize("content", [b"", b"version https://git-lfs"])
-def test_yunet_refuses_other_files(tmp_path, content):
-    pytest.importorskip("cv2")
-    with pytest.raises(FileNotFoundError):
-        YuNet(tmp_path / "yunet.onnx")
-    (tmp_path / "yunet.onnx").write_bytes(content)
-    # On Windows, OpenCV's error leaves its thread rounding subnormals to 0, which stops Hypothesis.
-    with ThreadPoolExecutor(1) as pool, pytest.raises(ValueError, match="not a YuNet model"):
-        pool.submit(YuNet, tmp_path / "yunet.onnx").result()
-
-
-@pytest.mark.parametrize("scale", [3, 7, 10, 14])
-def test_yunet_finds_a_large_face_once(data_dir, astronaut, scale):
-    pytest.importorskip("cv2")
-    yunet = YuNet(data_dir / "yunet" / "yunet_n_dynamic.onnx")
-    faces = fastlm.load().align(resized(astronaut[50:200, 155:295], scale), detector=yunet)
-    assert len(faces) == 1
-    assert abs(faces.points / scale + [155, 50] - find(astronaut).points).mean() < 1.5
-
-
-def test_yunet_sees_normalised_floats(data_dir, astronaut):
-    pytest.importorskip("cv2")
-    yunet = YuNet(data_dir / "yunet" / "yunet_n_dynamic.onnx")
-    imagenet = (astronaut / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
-    for image in imagenet, astronaut / 127.5 - 1:
-        np.testing.assert_array_equal(yunet(image), yunet(astronaut))
+    assert (box_frames(faces.boxes)[0] < 90).all()

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fastlm.alignment.files import BUNDLED, bundled_detector, bundled_model
+from fastlm.alignment.files import BUNDLED, bundled_model
 from fastlm.kernels.network.layers import TOGETHER, run_rows
 from fastlm.kernels.runtime.jit import kernel
 from fastlm.network.layers import Layer, LayerTable
@@ -26,8 +26,8 @@ def test_sums_never_overflow(n_rows, n_in, weight):
 
 
 def test_no_bundled_layer_needs_its_inputs_clipped():
-    for owner in bundled_detector(), *(bundled_model(name).aligner for name in BUNDLED):
-        arrays = owner.arrays()
+    for name in BUNDLED:
+        arrays = bundled_model(name).aligner.arrays()
         for prefix in (key[: -len("rectified")] for key in arrays if key.endswith("rectified")):
             own = {key.removeprefix(prefix): value for key, value in arrays.items()}
             assert Layer.from_arrays(own).input_limit() == 32767

@@ -21,7 +21,7 @@ TYPICAL = 20.0  # the size of a face for an answer of 0, in pixels
 # An answer is a byte for each of the logit, the offset in cells, the logarithm of the size and the
 # roll's cosine and sine. They count from 128, in these units.
 LOGIT_UNIT, UNIT = 1 / 12, 1 / 64
-_TILE, _HALO = 512, 32  # the network sees no further than the halo
+_TILE, _HALO = 512, 40  # all that a tile's cells see, and the neighbours that they must exceed
 _HALF = max(
     plane_bytes(side // k, side // k, c)
     for side in [_TILE + 2 * _HALO]
