@@ -196,7 +196,10 @@ def fairface(cache, limit):
         people = {folder / row["image"]: row for row in csv.DictReader(file)}
     labels = teachers_labels(cache / "val_labels", folder / "val", np.array(markup.mirror))
     for which, columns in labels.items():
-        paths, meshes, scores = (column[:limit] for column in columns)
+        # A mesh under a third of the crop's height is not on its subject, but on a bystander.
+        subject = np.ptp(columns[1][..., 1], axis=1) > FAIRFACE_SIDE / 3
+        print(f"Left out, as not on the photo's subject: {(~subject).sum()}")
+        paths, meshes, scores = (np.array(column)[subject][:limit] for column in columns)
         faces, title = fairface_faces(paths), f"FairFace, {which.lower()} by MediaPipe"
         report = compare(faces.points, meshes[..., :2], markup)
         errors, irises = report.errors, report.distances[:, 468:].mean(1)

@@ -2,13 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from fastlm.alignment.aligner import DOUBTFUL, FOUND, Aligner
 from fastlm.alignment.files import bundled_detector
-from fastlm.core.geometry import as_points, bounding_boxes, box_frames, box_overlaps
+from fastlm.core.geometry import bounding_boxes, box_frames, box_overlaps
 from fastlm.faces.result import Faces
 from fastlm.io.images import whole_box
 
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 Images = Sequence[np.ndarray]  # validated
 _SAME_FACE = 0.3  # the intersection over union from which two boxes are on one face
+_EXPECTED = 1.0  # added to the logit of a candidate in an expected box
 _FURTHEST = 0.5  # that a fit may lie from the detector's box, in sizes of that box
 _TRUSTED = 0.5  # the score from which landmarks place a face better than the detector does
 
@@ -33,11 +34,12 @@ class Finder(ABC):
         images: Images,
         orders: Sequence[str],
         min_size: float | None,
-        known: Sequence[np.ndarray] = (),
+        expected: Any = (),
     ) -> Faces:
         """Find and align every object: by image, then the largest first.
 
-        `orders` has "rgb" or "bgr" for each image. Those at `known` complex shapes are left out.
+        `orders` has "rgb" or "bgr" for each image. An object in one of the `expected` (k, 4)
+        boxes, where a video has just shown one, needs less evidence.
         """
 
     def in_boxes(self, images: Images, index: np.ndarray, boxes: np.ndarray) -> Faces:
@@ -61,15 +63,18 @@ class FaceFinder(Finder):
         images: Images,
         orders: Sequence[str],
         min_size: float | None,
-        known: Sequence[np.ndarray] = (),
+        expected: Any = (),
     ) -> Faces:
         detector = bundled_detector(self._detector)
         found = detector.propose(images, orders, min_size)
-        if len(known):
-            boxes = bounding_boxes(as_points(np.array(known)))
-            found = found.take(box_overlaps(found.boxes, boxes).max(1) < _SAME_FACE)
+        logits = found.logits
+        if len(expected):
+            again = box_overlaps(found.boxes, np.array(expected)).max(1) > _SAME_FACE
+            logits = logits + _EXPECTED * again
+        hopeful = logits + detector.score_weight >= detector.accepted
+        found, logits = found.take(hopeful), logits[hopeful]
         faces = self._fit(images, found, retry=False)
-        accepted = found.logits + detector.score_weight * faces.scores >= detector.accepted
+        accepted = logits + detector.score_weight * faces.scores >= detector.accepted
         found, faces = found.take(accepted), faces[accepted]
         # Only now: more tries would give a thing that is no face more chances to pass for one.
         if len(rows := np.flatnonzero(faces.scores < DOUBTFUL)) and self._aligner.fitter.retries:
@@ -100,10 +105,10 @@ class WholeImageFinder(Finder):
         images: Images,
         orders: Sequence[str],
         min_size: float | None,
-        known: Sequence[np.ndarray] = (),
+        expected: Any = (),
     ) -> Faces:
-        index = np.arange(0 if len(known) else len(images), dtype=np.int64)
-        return self.in_boxes(images, index, _whole_boxes(images)[index])
+        index = np.arange(len(images), dtype=np.int64)
+        return self.in_boxes(images, index, _whole_boxes(images))
 
     def in_boxes(self, images: Images, index: np.ndarray, boxes: np.ndarray) -> Faces:
         wholes = abs(boxes - _whole_boxes(images)[index]).max(1) < 2  # such a box is no box

@@ -75,7 +75,7 @@ class Detector:
     def propose(
         self, images: Sequence[np.ndarray], orders: Sequence[str], min_size: float | None
     ) -> Candidates:
-        """Return the candidates that landmarks could confirm, in validated images.
+        """Return the candidates in validated images.
 
         `orders` has "rgb" or "bgr" for each image.
         """
@@ -97,8 +97,7 @@ class Detector:
             logits = logits - np.float32(self._turn_cost) * (
                 odd & ~(sideways & ((turns / turns[best]).real > _SAME_ROLL))
             )
-        candidates = Candidates(index, centres + poses * _BOX_DROP, poses * _BOX_SIZE, logits)
-        return candidates.take(logits + self.score_weight >= self.accepted)
+        return Candidates(index, centres + poses * _BOX_DROP, poses * _BOX_SIZE, logits)
 
     def _search(
         self, images: Sequence[np.ndarray], orders: Sequence[str], min_size: float | None

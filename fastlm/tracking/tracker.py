@@ -18,6 +18,7 @@ from fastlm.tracking.tracks import Track, gaps, pairs
 _HELD, _NEW, _SURE = 0.3, 0.5, 0.8
 _MEMORY = 1.2  # seconds for which a lost face keeps its id
 _DOUBT = 0.7  # seconds for which a fit that isn't sure is followed without a detection
+_RECENT = 0.3  # seconds for which the detector is readier to see a face where it was
 _SWEEP_SECONDS, _SWEEP_FRAMES = 0.35, 10  # the detector runs at least this often
 _USUAL_INTERVAL = 1 / 30
 # Gaps: between two fits of one face, a face and its detection, and a lost face and its return.
@@ -191,7 +192,8 @@ class Tracker:
             found = self.model.align(image, boxes, box_format=self._box_format)
         elif self._bundled or not any(track.followed for track in self._tracks):
             min_size = SMALLEST_FACE if thorough and self._min_size is None else self._min_size
-            found = self.model.finder.find([image], [order], min_size)
+            expected = [track.box for track in self._tracks if track.lost_for < _RECENT]
+            found = self.model.finder.find([image], [order], min_size, expected)
         else:
             return
         if not self._bundled:  # then only its landmarks vouch for a box

@@ -21,7 +21,7 @@ from recipes.detector.network import Photo, cut_patches, new_network, train
 from recipes.face478.meshes import Labels, Topology
 
 N_CROWDS = 3500
-STEPS = {OPEN: 14_000, RESEARCH: 20_000}  # the research weights start from the open ones
+STEPS = {OPEN: 28_000, RESEARCH: 20_000}  # the research weights start from the open ones
 HELD_OUT = 12  # one in this many of WIDER's training photos; the thresholds are chosen on them
 THRESHOLDS = {
     OPEN: {"floor": -0.5, "sure": 3.5, "turn_cost": 1.0, "score_weight": 1.5, "accepted": 2.5},

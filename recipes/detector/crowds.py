@@ -10,6 +10,8 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from fastlm.core.geometry import as_points
+
 SIDE = 512
 _CROP = 112  # the side that a FairFace crop is decoded to
 _MASK = [197, 114, 343, 123, 352, 132, 361, 172, 397, 150, 379, 152, 4]  # of the mesh
@@ -25,6 +27,7 @@ class Portrait(NamedTuple):
     roll: float
     back: float  # how far the skull's centre lies to the right of the face's, in sizes
     mask: np.ndarray | None  # the outline of a face mask
+    outline: np.ndarray | None = None  # of the face, and of the skull behind it
 
 
 def portrait(path: Path, mesh: np.ndarray | None) -> Portrait:
@@ -40,7 +43,13 @@ def portrait(path: Path, mesh: np.ndarray | None) -> Portrait:
     )
     size, centre = np.sqrt((high - low).real * (high - low).imag), (low + high) / 2
     back = (level[[234, 454]].mean() - centre).real / size
-    return Portrait(path, centre * down, size, np.angle(down), back, points[_MASK])
+    skull = (_oval(1.1 * back - 0.12j, 0.4, 0.45) * size + centre) * down
+    outline = _hull(np.r_[points, skull])
+    return Portrait(path, centre * down, size, np.angle(down), back, _hull(points[_MASK]), outline)
+
+
+def _hull(points: np.ndarray) -> np.ndarray:
+    return cv2.convexHull(as_points(points))[:, 0] @ [1, 1j]
 
 
 def read_rgb(path: Path, flags: int = cv2.IMREAD_COLOR) -> np.ndarray:
@@ -282,9 +291,11 @@ class Painter:
 
     def figure(self, centre: complex, size: float, faceless: bool) -> None:
         rng = self.rng
-        row = rng.integers(len(self.portraits))
+        # Profiles are rare among the portraits, and common in crowds.
+        rows = rng.integers(len(self.portraits), size=rng.choice([1, 1, 10]))
+        row = max(rows, key=lambda row: abs(self.portraits[row].back))
         who, crop = self.portraits[row], self.crops[row]
-        tilt = rng.normal(0, 0.13)
+        tilt = rng.normal(0, 0.12 + 0.35 * abs(who.back))
         pose, skull = size * np.exp(1j * tilt), complex(1.1 * who.back + rng.normal(0, 0.04), -0.2)
         skin = crop[50:75:4, 35:77:4].mean((0, 1))
         dark = np.array([1.15, 1, 0.9]) * 150 * rng.random() ** 3 + 8
@@ -332,22 +343,22 @@ class Painter:
         b = centre - a * (who.centre - 0.5 - 0.5j) / 2
         if rng.random() < 0.12:
             outline, soft = _oval(55.5 + 55.5j, 56, 56, 0.05) * a + b, rng.uniform(0.5, 0.1 * size)
+        elif who.outline is not None and rng.random() < 0.35 + abs(who.back):
+            outline, soft = who.outline / 2 * a + b, rng.uniform(0.4, 0.03 * size + 0.4)
+        if rng.random() < 0.3:  # harsh light, or a shadow
+            shade = cv2.resize(
+                rng.normal(-0.1, 0.5, (3, 4)), (_CROP, _CROP), None, 0, 0, cv2.INTER_CUBIC
+            )
+            crop = cv2.convertScaleAbs(crop * np.exp(shade, dtype=np.float32)[..., None])
         if abs(a) < 0.7:
             crop = cv2.GaussianBlur(crop, (0, 0), 0.4 / abs(a))
         self.lay(outline, crop, a, b, soft, owner)
         shown = self.owners.copy() if rng.random() < 0.25 else None
         if shown is not None and who.mask is not None and rng.random() < 0.6:
-            points = (
-                ((who.mask / 2 * a + b) * 8)
-                .astype(complex)
-                .view(float)
-                .astype(np.int32)
-                .reshape(-1, 2)
-            )
             colour = [np.full(3, rng.uniform(3, 35)), np.array([170.0, 205, 225]), self.colour()][
                 rng.integers(3)
             ]
-            self.fill(cv2.convexHull(points)[:, 0] @ [1, 1j] / 8, colour, 0.3 * rng.random())
+            self.fill(who.mask / 2 * a + b, colour, 0.3 * rng.random())
             self.owners = shown
         elif shown is not None:  # a hat
             brim = _oval(
@@ -358,6 +369,15 @@ class Painter:
             )
             self.fill(brim * pose + centre, self.colour(), 0.5)
         self.faces.append([centre.real, centre.imag, size, who.roll + tilt, 1])
+        if rng.random() < 0.12:  # something in front
+            spot, way = (
+                centre + size * complex(*rng.normal(0, 0.45, 2)),
+                np.exp(2j * np.pi * rng.random()),
+            )
+            self.fill(
+                _oval(0, rng.uniform(0.3, 1), rng.uniform(0.05, 0.3), 0.4) * size * way + spot,
+                self.colour(),
+            )
         if rng.random() < 0.25:
             self.hand(centre + size * complex(*rng.normal([0, 0.7], 0.8)), size, skin)
 
@@ -375,5 +395,5 @@ class Painter:
                 self.figure(spot, size, faceless=rng.random() < 0.3)
         faces = np.array(self.faces, np.float32).reshape(-1, 5)
         shown = np.bincount(self.owners.ravel() + 1, minlength=len(faces) + 1)[1:]
-        faces[:, 4] = shown > 0.5 * faces[:, 2] ** 2
+        faces[:, 4] = shown > 0.36 * faces[:, 2] ** 2
         return faces

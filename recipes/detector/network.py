@@ -18,6 +18,7 @@ from recipes.detector.crowds import similarity
 
 PATCH, BATCH = 128, 32
 _SMALLEST, _LARGEST = 10.5, 42.0  # faces that must be found; those near this range don't count
+_LEVELS = np.linspace(0, 1, 256)
 _RATE = 6e-3
 
 
@@ -101,13 +102,16 @@ def cut_patch(
     if fine > 1:
         patch = cv2.resize(patch, (PATCH, PATCH), interpolation=cv2.INTER_AREA)
     if rng.random() < 0.25:
-        patch = cv2.GaussianBlur(patch, (0, 0), rng.uniform(0.4, 0.6 + 0.6 * min(zoom, 1)))
+        patch = cv2.GaussianBlur(patch, (0, 0), rng.uniform(0.4, 0.7 + 0.8 * min(zoom, 1)))
     places, rolls = a * (faces[:, 0] + 1j * faces[:, 1] - spot) + middle, faces[:, 3] + turn
     if rng.random() < 0.5:
         patch, places, rolls = cv2.flip(patch, 1), PATCH - 1 - places.conj(), -rolls
+    if rng.random() < 0.4:
+        patch = cv2.LUT(patch, (255 * _LEVELS ** rng.lognormal(0.1, 0.35)).astype(np.uint8))
+    cast = 0.3 if rng.random() < 0.12 else 0.07
     saturation = 0 if rng.random() < 0.14 else rng.uniform(0.5, 1.3)
     mixing = saturation * np.eye(3) + (1 - saturation) * np.array([0.3, 0.59, 0.11])
-    gains = rng.lognormal(-0.08, 0.28) * rng.lognormal(0, 0.07 * (saturation > 0), (3, 1))
+    gains = rng.lognormal(-0.08, 0.28) * rng.lognormal(0, cast * (saturation > 0), (3, 1))
     cv2.transform(patch, np.hstack([mixing * gains, np.full((3, 1), rng.normal(3, 14))]), pixels)
     _mark(
         np.column_stack([places.real, places.imag, faces[:, 2] * zoom, rolls, faces[:, 4]]), targets

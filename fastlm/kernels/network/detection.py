@@ -32,6 +32,8 @@ _SAME_FACE = 0.45  # of a face's size: a candidate this near to a better one is 
 _GRID = 2  # pixels of the first level to a cell of the map of taken places
 # The second look: the face's size, the window's, and the cell that the face is centred on.
 _FACE, _COLUMNS, _ROWS, _MIDDLE = 27, 48, 56, 3
+_HOPELESS, _PLAIN = -1.5, 2.5  # logits of the second look beyond which a third adds nothing
+_LATER_SHARE = 0.6  # of the final logit, from the looks after the first
 _MOST_GAIN = 6.0
 
 
@@ -135,31 +137,54 @@ def _claim(taken: np.ndarray, row: np.ndarray, scale: float) -> bool:
 
 
 @kernel
+def _cut_window(level: np.ndarray, a: complex, spot: complex, window: np.ndarray) -> None:
+    """Fill the window from a level, with pixels `a` apart and its middle cell's centre at `spot`.
+
+    `spot` counts from the level's corner.
+    """
+    block = max(int(abs(a) + 0.6), 1)
+    half = int((abs(a.real) + abs(a.imag)) * (_ROWS / 2 + 4) / block) + 4
+    left, top = int(spot.real) - half * block, int(spot.imag) - half * block
+    patch = np.zeros((2 * half + 1, 6 * half + 6), np.uint8)
+    shrink_colour(level, left, top, block, patch)
+    corner = spot - a * (_MIDDLE * CELL + 0.5) * (1 + 1j) - complex(left, top)
+    warp_colour(patch, a / block, corner / block - (0.5 + 0.5j), window)
+
+
+@inner
+def _mirror(window: np.ndarray) -> None:
+    """Reflect the window about its middle cell's centre."""
+    for row in window:
+        for x in range(_MIDDLE * CELL + 1):
+            for one in range(3 * x, 3 * x + 3):
+                other = one + 3 * (2 * (_MIDDLE * CELL - x) + 1)
+                row[one], row[other] = row[other], row[one]
+
+
+@kernel
 def _look_again(
     level: np.ndarray, step: int, gain: int, network: Any, memory: np.ndarray, row: np.ndarray
 ) -> None:
-    """Show the network a candidate upright and at its best size, and average both answers."""
+    """Show the network a candidate upright and at its best size and, if in doubt, mirrored too."""
     pose, centre = complex(row[POSE_X], row[POSE_Y]), complex(row[X], row[Y])
-    a, middle = pose / (_FACE * step), (_MIDDLE * CELL + 0.5) * (1 + 1j)
-    block = max(int(abs(a) + 0.6), 1)
-    half = int((abs(a.real) + abs(a.imag)) * (_ROWS / 2 + 4) / block) + 4
-    spot = (centre + 0.5 + 0.5j) / step
-    left, top = int(spot.real) - half * block, int(spot.imag) - half * block
-    patch, window = (
-        np.zeros((2 * half + 1, 6 * half + 6), np.uint8),
-        np.empty((_ROWS, 3 * _ROWS), np.uint8),
-    )
-    shrink_colour(level, left, top, block, patch)
-    warp_colour(
-        patch, a / block, (spot - a * middle - complex(left, top)) / block - (0.5 + 0.5j), window
-    )
     columns, rows, zero = np.int64(_COLUMNS), np.int64(_ROWS), np.int64(0)
-    _copy(window, zero, zero, columns, rows, gain, memory)
-    first, stride = run_convolutions(network[0], network[1], network[2], memory, columns, rows)
-    offset, seen, logit = _answer(memory, first + _MIDDLE * (stride + BLOCK))
-    if logit > 0:
-        centre, pose = centre + offset * a * step, seen * a * step
-    _note(row, centre, pose, (row[LOGIT] + logit) / 2)
+    window, later = np.empty((_ROWS, 3 * _ROWS), np.uint8), 0.0
+    for mirrored in range(2):
+        a = pose / _FACE
+        _cut_window(level, a / step, (centre + 0.5 + 0.5j) / step, window)
+        if mirrored:
+            _mirror(window)
+        _copy(window, zero, zero, columns, rows, gain, memory)
+        first, stride = run_convolutions(network[0], network[1], network[2], memory, columns, rows)
+        offset, seen, logit = _answer(memory, first + _MIDDLE * (stride + BLOCK))
+        if mirrored:
+            offset, seen = -offset.conjugate(), seen.conjugate()
+        if logit > 0:
+            centre, pose = centre + offset * a, seen * a
+        later = (later + logit) / 2 if mirrored else logit
+        if logit < _HOPELESS or (logit > _PLAIN and seen.real > 0.95 * abs(seen)):
+            break
+    _note(row, centre, pose, row[LOGIT] + (later - row[LOGIT]) * _LATER_SHARE)
 
 
 @inner
