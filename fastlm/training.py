@@ -132,7 +132,7 @@ def _detect(image: Any) -> np.ndarray:
     """Return the boxes of the faces that the open detector is sure of without landmarks."""
     detector = bundled_detector(OPEN)
     found = detector.propose([as_array(image)], ["rgb"], None)
-    return found.boxes[found.logits + detector.score_weight / 2 >= detector.accepted]
+    return found.boxes[detector.accepts(found.logits, 0.5)]
 
 
 def held_out_rows(data: Dataset, validation: float) -> np.ndarray:

@@ -231,7 +231,7 @@ def test_any_image_and_box_give_finite_results(any_model, size, n_channels, dtyp
     [
         ("face68", "", "corners", 3.37),
         ("face68", "ibug", "corners", 5.17),
-        ("face478", "", "corners", 4.6),
+        ("face478", "", "corners", 4.53),
         ("face68-sparse", "", "corners", 4.20),
         ("face68-sparse", "lfpw", "pupils", 4.50),
         ("face68-clm", "lfpw", "pupils", 4.96),
@@ -246,7 +246,7 @@ def test_accuracy_on_300w(data_dir, name, folder, normaliser, documented):
     assert error == pytest.approx(documented, rel=0.03)
 
 
-@pytest.mark.parametrize(("name", "points", "pose"), [("face478", 3.6, 7.0)])
+@pytest.mark.parametrize(("name", "points", "pose"), [("face478", 3.29, 5.94)])
 def test_accuracy_on_aflw2000(data_dir, name, points, pose):
     from benches.peers import mesh
 

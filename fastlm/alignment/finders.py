@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastlm.alignment.aligner import DOUBTFUL, FOUND, Aligner
+from fastlm.alignment.aligner import FOUND, Aligner
 from fastlm.alignment.files import bundled_detector
 from fastlm.core.geometry import bounding_boxes, box_frames, box_overlaps
 from fastlm.faces.result import Faces
 from fastlm.io.images import whole_box
+from fastlm.kernels.shape.overlaps import mark_repeats
 
 if TYPE_CHECKING:
     from fastlm.detection.detector import Candidates
@@ -71,30 +72,33 @@ class FaceFinder(Finder):
         if len(expected):
             again = box_overlaps(found.boxes, np.array(expected)).max(1) > _SAME_FACE
             logits = logits + _EXPECTED * again
-        hopeful = logits + detector.score_weight >= detector.accepted
+        hopeful = detector.accepts(logits, 1.0)
         found, logits = found.take(hopeful), logits[hopeful]
-        faces = self._fit(images, found, retry=False)
-        accepted = logits + detector.score_weight * faces.scores >= detector.accepted
-        found, faces = found.take(accepted), faces[accepted]
-        # Only now: more tries would give a thing that is no face more chances to pass for one.
-        if len(rows := np.flatnonzero(faces.scores < DOUBTFUL)) and self._aligner.fitter.retries:
-            again = self._fit(images, found.take(rows), retry=True)
-            better = again.scores > faces.scores[rows]
-            for name in ("points", "boxes", "scores", "confidence"):
-                getattr(faces, name)[rows[better]] = getattr(again, name)[better]
+        faces = self._fit(images, found)
         faces.detection_scores = 1 / (1 + np.exp(-found.logits))
-        areas = (faces.boxes[:, 2:] - faces.boxes[:, :2]).prod(1)
-        return faces[np.lexsort((-areas, faces.image_index))]
+        accepted = np.flatnonzero(detector.accepts(logits, faces.scores))
+        return faces[accepted[_distinct(faces[accepted])]]
 
-    def _fit(self, images: Images, found: "Candidates", retry: bool) -> Faces:
+    def _fit(self, images: Images, found: "Candidates") -> Faces:
         """A good fit gives its face's box. One that has left its face scores 0."""
         boxes, turns = found.boxes, found.poses / abs(found.poses)
-        faces = self._aligner.align(images, found.index, boxes, FOUND, turns=turns, retry=retry)
+        faces = self._aligner.align(images, found.index, boxes, FOUND, turns=turns)
         tight = bounding_boxes(faces.points)
         strayed = abs(box_frames(tight)[1][:, 0] - found.centres) > _FURTHEST * abs(found.poses)
         faces.scores[strayed] = faces.confidence[strayed] = 0
         faces.boxes = np.where(faces.scores[:, None] >= _TRUSTED, tight, boxes)
         return faces
+
+
+def _distinct(faces: Faces) -> np.ndarray:
+    """Return the row of the best find of each face: by image, then the largest first."""
+    boxes, index, doubtful = faces.boxes, faces.image_index, faces.scores < _TRUSTED
+    repeats = np.zeros(len(faces), bool)
+    if len(faces) > 1:
+        merits = faces.detection_scores + faces.scores * 2
+        mark_repeats(boxes, index, merits, doubtful, np.lexsort((boxes[:, 0], index)), repeats)
+    order = np.lexsort((-(boxes[:, 2:] - boxes[:, :2]).prod(1), index))
+    return order[~repeats[order]]
 
 
 class WholeImageFinder(Finder):

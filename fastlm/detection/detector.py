@@ -27,6 +27,8 @@ _PHOTOS_AT_ONCE = 16  # bounds the converted copies that are held
 # The tight box of the 68 points, which models expect, in one from the forehead to the chin.
 _BOX_SIZE, _BOX_DROP = 0.91, 0.095j
 _CORNERS = np.array([-0.5 - 0.5j, 0.5 + 0.5j], np.complex64)
+# Landmarks alone neither rule out a face nor make one: a model may know no profiles, or few faces.
+_LEAST_SCORE, _MOST_SCORE = 0.001, 0.995
 _SAME_ROLL = math.cos(math.radians(50))
 
 
@@ -60,17 +62,22 @@ class Candidates(NamedTuple):
 class Detector:
     """Finds faces with a small convolutional network.
 
-    A candidate is a face if its logit, plus `score_weight` times the score of its landmarks,
+    A candidate is a face if its logit, plus `score_weight` times that of its landmarks' score,
     reaches `accepted`. The logit of one that lies otherwise than both the photo and the photo's
     best face is lowered by `turn_cost`.
     """
 
     def __init__(self, arrays: Mapping[str, np.ndarray]) -> None:
         self._network = lay_out(read_layers(unnest_list("layers", arrays)))
-        self._floor, self._sure, self._turn_cost, self.score_weight, self.accepted = (
+        self._floor, self._sure, self._turn_cost, self._score_weight, self._accepted = (
             float(take(arrays, name, np.float64, (), -10, 10))
             for name in ("floor", "sure", "turn_cost", "score_weight", "accepted")
         )
+
+    def accepts(self, logits: np.ndarray, scores: np.ndarray | float) -> np.ndarray:
+        """Tell which candidates are faces, given the scores of their landmarks."""
+        scores = np.minimum(np.maximum(scores, _LEAST_SCORE), _MOST_SCORE)
+        return logits + self._score_weight * np.log(scores / (1 - scores)) >= self._accepted
 
     def propose(
         self, images: Sequence[np.ndarray], orders: Sequence[str], min_size: float | None
@@ -91,9 +98,7 @@ class Detector:
         if (odd := turns.real < _SAME_ROLL).any():
             best = np.lexsort((self._turn_cost * odd - logits, index))[index.searchsorted(index)]
             # A photo lies sideways if its best face does, and is a face even so.
-            sideways = odd[best] & (
-                logits[best] - self._turn_cost >= self.accepted - self.score_weight / 2
-            )
+            sideways = odd[best] & self.accepts(logits[best] - self._turn_cost, 0.5)
             logits = logits - np.float32(self._turn_cost) * (
                 odd & ~(sideways & ((turns / turns[best]).real > _SAME_ROLL))
             )

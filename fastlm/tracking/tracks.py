@@ -28,6 +28,7 @@ class Track:
     # A fit that is half hidden is dragged along, so the motion is taken from sure sightings only.
     unsure_for: float = 0.0
     _sure_place: complex | None = None
+    _sure_fit: bool = False  # whether that place came from landmarks
     _travel: complex = 0j
     _travel_time: float = 0.0
 
@@ -47,7 +48,9 @@ class Track:
         """Note that the face is surely in its box."""
         if not self.unsure_for and self._sure_place is not None:
             return
-        place = self.place
+        if self._sure_fit and not self.followed and self.unsure_for < _MOTION_SECONDS:
+            return  # the detector's box on a face that is being covered tells little of its way
+        place, self._sure_fit = self.place, self.followed
         if self._sure_place is not None:
             kept = math.exp(-self.unsure_for / _MOTION_SECONDS)
             self._travel = kept * self._travel + place - self._sure_place

@@ -21,11 +21,11 @@ from recipes.detector.network import Photo, cut_patches, new_network, train
 from recipes.face478.meshes import Labels, Topology
 
 N_CROWDS = 3500
-STEPS = {OPEN: 28_000, RESEARCH: 20_000}  # the research weights start from the open ones
+STEPS = {OPEN: 28_000, RESEARCH: 44_000}  # the research weights start from the open ones
 HELD_OUT = 12  # one in this many of WIDER's training photos; the thresholds are chosen on them
 THRESHOLDS = {
-    OPEN: {"floor": -0.5, "sure": 3.5, "turn_cost": 1.0, "score_weight": 1.5, "accepted": 2.5},
-    RESEARCH: {"floor": -0.5, "sure": 3.5, "turn_cost": 1.0, "score_weight": 1.5, "accepted": 2.5},
+    OPEN: {"floor": -1.0, "sure": 2.5, "turn_cost": 1.0, "score_weight": 0.3, "accepted": 0.52},
+    RESEARCH: {"floor": -1.0, "sure": 2.5, "turn_cost": 0.5, "score_weight": 0.1, "accepted": 0.6},
 }
 TERMS = {
     OPEN: "Free for commercial use, with the credits in NOTICE",

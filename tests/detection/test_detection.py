@@ -15,6 +15,7 @@ from fastlm.alignment import files as model_files
 from fastlm.core.geometry import as_complex, bounding_boxes, box_frames, box_overlaps
 from fastlm.detection.detector import Detector, default_min_size
 from fastlm.io.archive import BUNDLED_FOLDER, read_archive
+from fastlm.kernels.shape.overlaps import mark_repeats
 
 FACE = np.array([[178, 86, 272, 178]], np.float32)  # in the astronaut photo
 
@@ -280,3 +281,18 @@ def test_the_small_faces_of_the_clips(model, data_dir, clip):
     faces = model.align_batch(frames)
     assert faces.image_index.tolist() == list(range(len(frames)))
     assert (box_frames(faces.boxes)[0] < 90).all()
+
+
+@given(st.integers(0, 2**32 - 1))
+def test_repeats_are_those_of_a_comparison_of_all_pairs(seed):
+    rng = np.random.default_rng(seed)
+    corners = rng.uniform(0, 100, (30, 2))
+    boxes = np.hstack([corners, corners + rng.uniform(5, 60, (30, 2))]).astype(np.float32)
+    images, merits, doubtful = rng.integers(2, size=30), rng.random(30, "f"), rng.random(30) < 0.5
+    repeats = np.zeros(30, bool)
+    mark_repeats(boxes, images, merits, doubtful, np.lexsort((boxes[:, 0], images)), repeats)
+    overlaps, areas = box_overlaps(boxes, boxes), (boxes[:, 2:] - boxes[:, :2]).prod(1)[:, None]
+    shared = overlaps * (areas + areas.T) / (1 + overlaps)
+    on = (overlaps > 0.4) | (doubtful[:, None] & (shared > 0.65 * areas))
+    expected = (on & (merits[:, None] < merits) & (images[:, None] == images)).any(1)
+    np.testing.assert_array_equal(repeats, expected)
