@@ -43,6 +43,7 @@ class Aligner:
         *,
         wholes: np.ndarray | None = None,
         turns: np.ndarray | None = None,
+        retry: bool = True,
     ) -> Faces:
         """Fit an object in each float32 box, which lies in the image of its index.
 
@@ -58,7 +59,7 @@ class Aligner:
             starts[:] = (starts - centres) * turns[:, None] + centres
         sources = sources_for(images, index, starts)
         shapes, verdicts = self._fit(sources, starts)
-        if self.fitter.retries and min(verdicts[:, -1].tolist(), default=1) < DOUBTFUL:
+        if retry and self.fitter.retries and min(verdicts[:, -1].tolist(), default=1) < DOUBTFUL:
             self._retry(sources, starts, shapes, verdicts)
         return self.as_faces(*self._completed(shapes, verdicts), index, boxes)
 

@@ -20,6 +20,8 @@ Images = Sequence[np.ndarray]  # validated
 _SAME_FACE = 0.3  # the intersection over union from which two boxes are on one face
 _EXPECTED = 1.0  # added to the logit of a candidate in an expected box
 _FURTHEST = 0.5  # that a fit may lie from the detector's box, in sizes of that box
+# A fit may overrule the roll of a candidate from this size in pixels and logit, if it scores this.
+_LARGE, _LIKELY, _SURE = 48, 1.5, 0.95
 _TRUSTED = 0.5  # the score from which landmarks place a face better than the detector does
 
 
@@ -75,14 +77,26 @@ class FaceFinder(Finder):
         hopeful = detector.accepts(logits, 1.0)
         found, logits = found.take(hopeful), logits[hopeful]
         faces = self._fit(images, found)
+        self._try_other_rolls(images, found, faces)
         faces.detection_scores = 1 / (1 + np.exp(-found.logits))
         accepted = np.flatnonzero(detector.accepts(logits, faces.scores))
         return faces[accepted[_distinct(faces[accepted])]]
 
-    def _fit(self, images: Images, found: "Candidates") -> Faces:
+    def _try_other_rolls(self, images: Images, found: "Candidates", faces: Faces) -> None:
+        """The detector at times takes a turned face for an upright one. Landmarks can tell."""
+        large = (abs(found.poses) >= _LARGE) & (found.logits > _LIKELY)
+        for turn in -1, 1j, -1j:
+            if not len(rows := np.flatnonzero(large & (faces.scores < _SURE))):
+                break
+            other = self._fit(images, found.take(rows).turned(turn), retry=False)
+            sure = other.scores >= _SURE
+            for name in ("points", "boxes", "scores", "confidence"):
+                getattr(faces, name)[rows[sure]] = getattr(other, name)[sure]
+
+    def _fit(self, images: Images, found: "Candidates", retry: bool = True) -> Faces:
         """A good fit gives its face's box. One that has left its face scores 0."""
         boxes, turns = found.boxes, found.poses / abs(found.poses)
-        faces = self._aligner.align(images, found.index, boxes, FOUND, turns=turns)
+        faces = self._aligner.align(images, found.index, boxes, FOUND, turns=turns, retry=retry)
         tight = bounding_boxes(faces.points)
         strayed = abs(box_frames(tight)[1][:, 0] - found.centres) > _FURTHEST * abs(found.poses)
         faces.scores[strayed] = faces.confidence[strayed] = 0

@@ -29,6 +29,8 @@ _BOX_SIZE, _BOX_DROP = 0.91, 0.095j
 _CORNERS = np.array([-0.5 - 0.5j, 0.5 + 0.5j], np.complex64)
 # Landmarks alone neither rule out a face nor make one: a model may know no profiles, or few faces.
 _LEAST_SCORE, _MOST_SCORE = 0.001, 0.995
+_PLAIN, _MOST_COMPANY, _COMPANY_WEIGHT = 2.5, 8, 0.3  # the logit of a face that counts as company
+_SMALL, _LARGE, _SIZE_WEIGHT = 0.1, 0.3, 0.7
 _SAME_ROLL = math.cos(math.radians(50))
 
 
@@ -52,6 +54,11 @@ class Candidates(NamedTuple):
 
     def take(self, rows: np.ndarray) -> "Candidates":
         return Candidates(*(column[rows] for column in self))
+
+    def turned(self, turn: complex) -> "Candidates":
+        """Return them at another roll, about the middles of their heads."""
+        drop = self.poses * (_BOX_DROP / _BOX_SIZE)
+        return self._replace(centres=self.centres + drop * (turn - 1), poses=self.poses * turn)
 
     @property
     def boxes(self) -> np.ndarray:
@@ -94,15 +101,19 @@ class Detector:
         index = np.arange(len(found), dtype=np.int64).repeat([len(each) for each in found])
         table = np.concatenate([np.empty((0, LOGIT + 1), np.float32), *found])
         centres, poses = table[:, :LOGIT].copy().view(np.complex64).T
-        logits, turns = table[:, LOGIT], poses / abs(poses)
-        if (odd := turns.real < _SAME_ROLL).any():
+        sides = np.array([math.sqrt(image.shape[0] * image.shape[1]) for image in images])
+        logits = table[:, LOGIT] + _context(index, table[:, LOGIT], abs(poses) / sides[index])
+        logits -= self._turn_costs(index, logits, poses / abs(poses))
+        return Candidates(index, centres + poses * _BOX_DROP, poses * _BOX_SIZE, logits)
+
+    def _turn_costs(self, index: np.ndarray, logits: np.ndarray, turns: np.ndarray) -> np.ndarray:
+        odd = turns.real < _SAME_ROLL
+        if odd.any():
             best = np.lexsort((self._turn_cost * odd - logits, index))[index.searchsorted(index)]
             # A photo lies sideways if its best face does, and is a face even so.
             sideways = odd[best] & self.accepts(logits[best] - self._turn_cost, 0.5)
-            logits = logits - np.float32(self._turn_cost) * (
-                odd & ~(sideways & ((turns / turns[best]).real > _SAME_ROLL))
-            )
-        return Candidates(index, centres + poses * _BOX_DROP, poses * _BOX_SIZE, logits)
+            odd &= ~(sideways & ((turns / turns[best]).real > _SAME_ROLL))
+        return self._turn_cost * odd
 
     def _search(
         self, images: Sequence[np.ndarray], orders: Sequence[str], min_size: float | None
@@ -121,3 +132,14 @@ class Detector:
             results[first:stop].copy()
             for first, stop in table[:, [FIRST_RESULT, STOP_RESULT]].tolist()
         ]
+
+
+def _context(index: np.ndarray, logits: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Return what is added to the logits of candidates whose sizes are shares of their photos'.
+
+    A face is likelier among other faces, and at a size that leaves few places to be wrong in.
+    """
+    plain = logits > _PLAIN
+    company = np.minimum(np.bincount(index, plain)[index] - plain, _MOST_COMPANY)
+    size = np.log(np.minimum(np.maximum(shares / _SMALL, 1), _LARGE / _SMALL))
+    return (_COMPANY_WEIGHT * np.log1p(company) + _SIZE_WEIGHT * size).astype(np.float32)

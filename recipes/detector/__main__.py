@@ -24,8 +24,8 @@ N_CROWDS = 3500
 STEPS = {OPEN: 28_000, RESEARCH: 44_000}  # the research weights start from the open ones
 HELD_OUT = 12  # one in this many of WIDER's training photos; the thresholds are chosen on them
 THRESHOLDS = {
-    OPEN: {"floor": -1.0, "sure": 2.5, "turn_cost": 1.0, "score_weight": 0.3, "accepted": 0.52},
-    RESEARCH: {"floor": -1.0, "sure": 2.5, "turn_cost": 0.5, "score_weight": 0.1, "accepted": 0.6},
+    OPEN: {"floor": -1.0, "sure": 2.5, "turn_cost": 1.0, "score_weight": 0.3, "accepted": 0.98},
+    RESEARCH: {"floor": -1.0, "sure": 2.5, "turn_cost": 0.5, "score_weight": 0.1, "accepted": 1.12},
 }
 TERMS = {
     OPEN: "Free for commercial use, with the credits in NOTICE",
