@@ -21,11 +21,11 @@ from recipes.detector.network import Photo, cut_patches, new_network, train
 from recipes.face478.meshes import Labels, Topology
 
 N_CROWDS = 3500
-STEPS = {OPEN: 28_000, RESEARCH: 44_000}  # the research weights start from the open ones
+STEPS = {OPEN: 31_500, RESEARCH: 47_500}  # the research weights start from the open ones
 HELD_OUT = 12  # one in this many of WIDER's training photos; the thresholds are chosen on them
 THRESHOLDS = {
-    OPEN: {"floor": -1.0, "sure": 2.5, "turn_cost": 1.0, "score_weight": 0.3, "accepted": 0.98},
-    RESEARCH: {"floor": -1.0, "sure": 2.5, "turn_cost": 0.5, "score_weight": 0.1, "accepted": 1.12},
+    OPEN: {"floor": -1.0, "sure": 2.5, "turn_cost": 1.0, "score_weight": 0.3, "accepted": 1.12},
+    RESEARCH: {"floor": -1.0, "sure": 2.5, "turn_cost": 0.5, "score_weight": 0.1, "accepted": 1.16},
 }
 TERMS = {
     OPEN: "Free for commercial use, with the credits in NOTICE",
@@ -75,15 +75,18 @@ def main(sources: Path, work: Path, open_only: bool, output: Path) -> None:
         )
 
     def close_up(rng: np.random.Generator) -> Photo:
-        return photos.with_one_face(
-            fairface[rng.integers(len(fairface))], 1 if rng.random() < 0.3 else 0.4
-        )
+        """A tight crop, mostly with its edges repeated, as aligned crops often have them."""
+        face, zoom = fairface[rng.integers(len(fairface))], 1 if rng.random() < 0.15 else 0.4
+        pixels, faces = photos.with_one_face(face, zoom)
+        edge = int(len(pixels) * rng.uniform(0.1, 0.5)) if rng.random() < 0.8 else 0
+        padded = cv2.copyMakeBorder(pixels, *[edge] * 4, cv2.BORDER_REPLICATE)
+        return Photo(padded, faces + np.array([edge, edge, 0, 0, 0]))
 
     source = mixed(
         (0.83, any_of(photos.read_crowds(work))),
         (0.05, any_of([photos.with_one_face(each, 0.75) for each in pointing])),
         (0.06, any_of([Photo(scene, np.empty((0, 5))) for scene in scenes])),
-        (0.06, close_up),
+        (0.12, close_up),
     )
     network = new_network()
     for seed, name in enumerate([OPEN] if open_only else [OPEN, RESEARCH]):
@@ -97,7 +100,7 @@ def main(sources: Path, work: Path, open_only: bool, output: Path) -> None:
             weighted = [
                 photo for photo, count in zip(real, counts, strict=True) for _ in range(count)
             ]
-            source = mixed((0.72, any_of(weighted)), (0.25, source), (0.03, close_up))
+            source = mixed((0.72, any_of(weighted)), (0.25, source), (0.1, close_up))
         train(network, source, STEPS[name], work / f"detector-{name}.pt", seed)
         layers = export(network, cut_patches(source, np.random.default_rng(0), 128)[0])
         arrays = nest_list("layers", [layer._asdict() for layer in layers])

@@ -142,3 +142,16 @@ def test_batches_and_no_faces():
 def test_bad_input(faces, options, message):
     with pytest.raises(ValueError, match=message):
         faces.crops(**{"image": SMOOTH, **options})
+
+
+@given(st.integers(1, 150), st.integers(-9, 9), st.integers(-5, 5), st.integers(1, 5))
+def test_blocks_are_averaged_exactly(width, left, top, step):
+    photo = np.random.default_rng(width).integers(256, size=(11, width, 3), dtype=np.uint8)
+    rows, columns = 4, width // step + 3
+    patch = np.zeros((rows, 3 * columns + 3), np.uint8)
+    shrink_colour(photo.reshape(11, -1), left, top, step, patch)
+    padded = np.pad(photo, ((30, 30), (30, 30), (0, 0)))[30 + top :, 30 + left :]
+    means = (
+        padded[: rows * step, : columns * step].reshape(rows, step, columns, step, 3).mean((1, 3))
+    )
+    assert abs(patch.reshape(rows, -1, 3)[:, :-1] - means).max() <= 0.5 and not patch[:, -3:].any()

@@ -22,6 +22,7 @@ SHARP = 1.2  # up to this much shrinking, one bilinear sample makes a pixel
 
 _drop_fourth = shuffler([lane for lane in range(64) if lane % 4 < 3])
 _four_times = shuffler([lane // 4 * 2 for lane in range(64)])
+_first_of_byte_pairs = shuffler([lane for lane in range(62) if lane % 6 < 3])
 _first_of_pairs = shuffler([lane for lane in range(31) if lane % 6 < 3])
 
 
@@ -46,12 +47,35 @@ def shrink_colour(photo: np.ndarray, left: int, top: int, step: int, patch: np.n
             for at in range(count):
                 out[at] = row[at]
             continue
+        if step == high - low == 2 and (first - left) % 2 == (stop - first) % 2 == 0:
+            upper, lower = photo[low, 3 * first : 3 * stop], photo[low + 1, 3 * first : 3 * stop]
+            _halve(upper, lower, patch[y, 3 * (first - left) // 2 :])
+            continue
         sums[:] = 0
         for line in range(low, high):
             row = photo[line, 3 * first :]
             for at in range(count):
                 sums[at] += np.float32(row[at])
         _sum_blocks(sums, stop - first, first - left, step, share, patch[y])
+
+
+@inner
+def _pair_sums(row: np.ndarray, at: int) -> Any:
+    return convert(load(row, at, 64), np.uint16) + convert(load(row, at + 3, 64), np.uint16)
+
+
+@inner
+def _halve(upper: np.ndarray, lower: np.ndarray, out: np.ndarray) -> None:
+    """Do the commonest step in integers, ten blocks at a time."""
+    at = 0
+    while at + 67 <= upper.size:
+        means = convert((_pair_sums(upper, at) + _pair_sums(lower, at) + 2) >> 2, np.uint8)
+        store(out, at >> 1, _first_of_byte_pairs(means, means))
+        at += 60
+    for start in range(at, upper.size, 6):
+        for byte in range(start, start + 3):
+            total = np.int64(upper[byte]) + upper[byte + 3] + lower[byte] + lower[byte + 3]
+            out[byte - (start >> 1)] = (total + 2) >> 2
 
 
 @inner
@@ -65,8 +89,7 @@ def _sum_blocks(
 ) -> None:
     x, start, stop = skipped // step, 0, step - skipped % step
     while start < width:
-        # The commonest step goes five blocks at a time.
-        if step == 2 and stop - start == 2 and start + 10 < width:
+        if step == 2 and stop - start == 2 and start + 10 < width:  # five blocks at a time
             pairs = load(sums, 3 * start, 32) + load(sums, 3 * start + 3, 32)
             store(out, 3 * x, _rounded(_first_of_pairs(pairs, pairs) * share))
             x, start, stop = x + 5, start + 10, stop + 10
