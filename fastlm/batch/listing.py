@@ -38,7 +38,7 @@ def list_photos(inputs: Iterable[str | os.PathLike[str]]) -> Listing:
             lists.append(absolute(given))
         if not paths:
             raise FileNotFoundError(f"{given} gives no photos (such as .jpg or .png files)")
-        photos.update((os.path.normcase(path), path) for path in paths)
+        photos.update(zip(map(os.path.normcase, paths), paths, strict=True))
         folders |= {folder} if folder else set(map(os.path.dirname, paths))
     if not photos:
         raise ValueError("no photos were given")

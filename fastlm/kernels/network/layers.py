@@ -42,8 +42,8 @@ def _activate(sums: Any, floats: np.ndarray, at: int, floor: int) -> Any:
 def limit_inputs(layer: np.ndarray, values: np.ndarray) -> None:
     """Clip the inputs of a layer so wide that its 32-bit sums could otherwise overflow."""
     limit, first = layer[IN_LIMIT], layer[IN_AT]
-    for at in range(first, first + layer[GROUPS] * layer[N_IN] if limit < 32767 else 0):
-        values[at] = min(max(values[at], -limit), limit)
+    for at in range(first, first + layer[GROUPS] * layer[N_IN] if limit < 32767 else 0, BLOCK):
+        store(values, at, minimum(maximum(load(values, at, BLOCK), -limit), limit))
 
 
 @inner
