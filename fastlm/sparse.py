@@ -166,11 +166,11 @@ def _code(signals: np.ndarray, prepared: Prepared, n_nonzero: int, residual: flo
     step = max(_CHUNK_ELEMENTS // dimension, 1024)
     for first in range(0, n_signals, step):
         chunk = np.ascontiguousarray(signals[first : first + step], dtype)
-        _check_elements(chunk, chunk, "signal", first)
         size = len(chunk)
         atoms, values = np.empty((size, width), np.int32), np.empty((size, width), dtype)
-        counts, energies = row_starts[first + 1 : first + 1 + size], np.empty(size)
-        code_signals(size, chunk, *prepared, residual * residual, atoms, values, counts, energies)
+        counts, energies = row_starts[first + 1 : first + 1 + size], np.zeros(size)
+        limits = residual * residual, dtype.type(_LONGEST[dtype.itemsize])
+        code_signals(size, chunk, *prepared, *limits, atoms, values, counts, energies)
         # Nothing is divided by a signal's length, so none is too short.
         _check_lengths(np.sqrt(energies + 1), chunk, dtype, "signal", first)
         if counts.min() < width:
@@ -253,10 +253,10 @@ def _matrix(given: ArrayLike, name: str) -> np.ndarray:
     return array
 
 
-def _check_elements(rows: np.ndarray, given: np.ndarray, name: str, offset: int = 0) -> None:
+def _check_elements(rows: np.ndarray, given: np.ndarray, name: str) -> None:
     """Refuse what a fast-math kernel may not see. `given` is the rows before their conversion."""
     if not all_within(rows.ravel(), rows.dtype.type(_LONGEST[rows.itemsize])):
-        _check_lengths(abs(rows).max(1) + 1, given, rows.dtype, name, offset)
+        _check_lengths(abs(rows).max(1) + 1, given, rows.dtype, name)
 
 
 def _check_lengths(

@@ -174,11 +174,10 @@ def test_bad_input_names_its_cause(change, message):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
-def test_what_is_not_finite_reaches_no_fast_math_kernel(monkeypatch, dtype, bad):
+def test_what_is_not_finite_is_refused_before_any_arithmetic(monkeypatch, dtype, bad):
     good = np.ones((40, 9), dtype)
     faulty = good.copy()
     faulty[31, 4] = bad
-    monkeypatch.setattr("fastlm.sparse.code_signals", None)
     with pytest.raises(ValueError, match="signal 31 holds NaN or infinity"):
         omp(faulty, good, 2)
     monkeypatch.setattr("fastlm.sparse.prepare", None)

@@ -219,6 +219,7 @@ def code_signals(
     lengths: np.ndarray,
     noise: float,
     allowed_energy: float,
+    limit: float,
     atoms: np.ndarray,
     values: np.ndarray,
     counts: np.ndarray,
@@ -226,7 +227,8 @@ def code_signals(
 ) -> None:
     """Fill the first `counts[i]` places of row i of `atoms` (ascending) and `values`.
 
-    `energies` receives the signals' squared lengths. Where one is not finite, the code is junk.
+    `energies` receives the signals' squared lengths. A signal that isn't `all_within` the limit
+    gets `UNLIMITED` and ends the work. Checking it here spares a second pass over memory.
     """
     n_nonzero, padded = atoms.shape[1], len(gram)
     correlations = aligned_zeros(_BLOCK, padded, gram)
@@ -235,6 +237,9 @@ def code_signals(
     for first in range(start, stop, _BLOCK):
         end = min(first + _BLOCK, stop)
         for row in range(first, end):
+            if not all_within(signals[row], limit):
+                energies[row] = UNLIMITED
+                return
             energies[row] = energy(signals[row])
         correlate(signals[first:end], panels, correlations)
         for row in range(first, end):
