@@ -47,7 +47,7 @@ def head_pose(points: np.ndarray, markup: Markup) -> np.ndarray:
         axes = rotations(points)
     else:
         check_points(points)
-        axes = fit_cameras(MEAN_FACE, points[:, STIFF].astype(np.float64))[0]
+        axes = fit_cameras(MEAN_FACE, points[:, STIFF].astype(np.float64))
     right, down = axes[:, 0], axes[:, 1]
     away = np.cross(right, down)
     # The rotation is roll @ yaw @ pitch, so turning the photo changes the roll alone.
@@ -57,12 +57,12 @@ def head_pose(points: np.ndarray, markup: Markup) -> np.ndarray:
     return np.degrees(np.stack([yaw, pitch, roll], 1)).astype(np.float32)
 
 
-def fit_cameras(face: np.ndarray, shapes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def fit_cameras(face: np.ndarray, shapes: np.ndarray) -> np.ndarray:
     """Fit scaled orthographic images of a (k, 3) face to (n, k, 2) shapes.
 
-    Returns the first two rows of each rotation, (n, 2, 3), and the (n,) scales.
+    Returns the first two rows of each rotation, (n, 2, 3).
     """
     face = face - face.mean(0)
     affine = (shapes - shapes.mean(1, keepdims=True)).transpose(0, 2, 1) @ np.linalg.pinv(face).T
-    left, stretches, right = np.linalg.svd(affine, full_matrices=False)
-    return left @ right, stretches.mean(1)
+    left, _, right = np.linalg.svd(affine, full_matrices=False)
+    return left @ right

@@ -11,6 +11,7 @@ import cv2
 import numpy as np
 
 from fastlm.core.geometry import as_points
+from recipes.face478.pictures import similarity
 
 SIDE = 512
 _CROP = 112  # the side that a FairFace crop is decoded to
@@ -54,10 +55,6 @@ def _hull(points: np.ndarray) -> np.ndarray:
 
 def read_rgb(path: Path, flags: int = cv2.IMREAD_COLOR) -> np.ndarray:
     return cv2.cvtColor(cv2.imread(str(path), flags), cv2.COLOR_BGR2RGB)
-
-
-def similarity(a: complex, b: complex) -> np.ndarray:
-    return np.array([[a.real, -a.imag, b.real], [a.imag, a.real, b.imag]])
 
 
 def _oval(centre: complex, width: float, height: float, squareness: float = 1) -> np.ndarray:

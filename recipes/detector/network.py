@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 from fastlm.detection.network import DESIGN
 from fastlm.kernels.network.detection import CELL, TYPICAL
-from recipes.detector.crowds import similarity
+from recipes.face478.pictures import similarity
 
 PATCH, BATCH = 128, 32
 _SMALLEST, _LARGEST = 10.5, 42.0  # faces that must be found; those near this range don't count

@@ -88,7 +88,7 @@ def frame_shape(topology: Topology, labels: Labels) -> tuple[np.ndarray, np.ndar
     return mean, ((narrow - narrow.mean()) / narrow.std()).astype(np.complex64)
 
 
-def _affine(a: complex, b: complex) -> np.ndarray:
+def similarity(a: complex, b: complex) -> np.ndarray:
     return np.array([[a.real, -a.imag, b.real], [a.imag, a.real, b.imag]])
 
 
@@ -116,7 +116,7 @@ class Studio:
                 photo = grey(self.labels.paths[rng.integers(len(self.labels.paths))])
                 scene, zoom = np.rot90(photo, rng.integers(4))[:60].copy(), rng.uniform(0.8, 3)
             a = np.exp(1j * rng.choice([0, np.pi / 2, rng.uniform(0, 7)])) / zoom
-            matrix = _affine(a, complex(*(rng.random(2) * scene.shape[::-1])) - a * CENTRE)
+            matrix = similarity(a, complex(*(rng.random(2) * scene.shape[::-1])) - a * CENTRE)
             flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
             part = cv2.warpAffine(scene, matrix, (SIDE, SIDE), None, flags, cv2.BORDER_REFLECT)
             shown = self._frays[rng.integers(len(self._frays))] > 0.55 if layer else True
@@ -141,7 +141,7 @@ class Studio:
     def pasted(self, photo: np.ndarray, mesh: np.ndarray, rng: np.random.Generator):
         """Return a photo on other surroundings, its mesh there, what lies on it, and its turn."""
         framed, a, b = self._framed(mesh)
-        matrix, size = _affine(a, b), (SIDE, SIDE)
+        matrix, size = similarity(a, b), (SIDE, SIDE)
         soft = cv2.GaussianBlur(photo, (0, 0), 0.4 / abs(a)) if abs(a) < 0.62 else photo
         edge = int(rng.choice([cv2.BORDER_REFLECT, cv2.BORDER_REPLICATE], p=[0.7, 0.3]))
         picture = cv2.warpAffine(soft, matrix, size, None, cv2.INTER_CUBIC, edge)
